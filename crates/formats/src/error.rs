@@ -30,7 +30,7 @@ pub enum FormatError {
     #[error("{NOT_JSON} ({problem}){}: {excerpt}", reading_hint(*.looks_like))]
     NotJson {
         problem: JsonProblem,
-        looks_like: Option<Likeness>,
+        looks_like: Option<SuspectedFormat>,
         excerpt: String,
     },
     #[error("{NOT_UTF8} (at byte {at}); `format: raw` takes any bytes: {excerpt}")]
@@ -180,19 +180,19 @@ pub enum FormatError {
 
 /// What bytes that are no JSON may be.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Likeness {
+pub enum SuspectedFormat {
     Framed(Format),
     /// With the codec's name.
     Packed(&'static str),
 }
 
-fn reading_hint(looks_like: Option<Likeness>) -> String {
+fn reading_hint(looks_like: Option<SuspectedFormat>) -> String {
     match looks_like {
-        Some(Likeness::Framed(format)) => format!(
+        Some(SuspectedFormat::Framed(format)) => format!(
             "; it starts like a schema registry's framing, so try `format: {{kind: {format}, \
              registry: URL}}`"
         ),
-        Some(Likeness::Packed(codec)) => format!(
+        Some(SuspectedFormat::Packed(codec)) => format!(
             "; it starts like {codec}, which a `python` step under `process` can decompress, with \
              `format: raw`"
         ),

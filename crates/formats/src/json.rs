@@ -6,7 +6,7 @@ use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 use offtake_core::text::excerpt;
 
 use crate::Value;
-use crate::error::{FormatError, JsonProblem, Likeness, ValueError};
+use crate::error::{FormatError, JsonProblem, SuspectedFormat, ValueError};
 use crate::framing::framed_format;
 
 /// `bytes` as text, without the byte order mark that some producers add.
@@ -42,9 +42,9 @@ fn not_json(bytes: &[u8], problem: JsonProblem) -> Box<FormatError> {
     Box::new(FormatError::NotJson {
         problem,
         looks_like: match bytes {
-            [0x1f, 0x8b, ..] => Some(Likeness::Packed("gzip")),
-            [0x28, 0xb5, 0x2f, 0xfd, ..] => Some(Likeness::Packed("zstd")),
-            _ => framed_format(bytes).map(Likeness::Framed),
+            [0x1f, 0x8b, ..] => Some(SuspectedFormat::Packed("gzip")),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => Some(SuspectedFormat::Packed("zstd")),
+            _ => framed_format(bytes).map(SuspectedFormat::Framed),
         },
         excerpt: excerpt(bytes),
     })

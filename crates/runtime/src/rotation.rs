@@ -18,7 +18,7 @@ use crate::periodic::{self, PeriodicTask};
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(2);
 
 /// Whether new engines follow those that end so.
-pub(crate) type GoesOn<'a> = &'a (dyn Fn(&Result<(), FatalError>) -> bool + Sync);
+pub(crate) type ShouldRestart<'a> = &'a (dyn Fn(&Result<(), FatalError>) -> bool + Sync);
 
 /// One run's.
 pub(crate) struct Rotation<'a> {
@@ -70,7 +70,7 @@ impl<'a> Rotation<'a> {
     pub fn run(
         mut self,
         plan: &mut Plan,
-        mut run_engines: impl FnMut(&Plan, &Stop, GoesOn<'_>) -> Result<(), FatalError>,
+        mut run_engines: impl FnMut(&Plan, &Stop, ShouldRestart<'_>) -> Result<(), FatalError>,
     ) -> Result<(), FatalError> {
         loop {
             let (engines, has_seen_change) = (self.stop.child(), Arc::<AtomicBool>::default());
@@ -80,7 +80,7 @@ impl<'a> Rotation<'a> {
                 engines: engines.clone(),
                 has_seen_change: has_seen_change.clone(),
             });
-            let goes_on = |ended: &Result<(), FatalError>| {
+            let should_restart = |ended: &Result<(), FatalError>| {
                 let was_cut_short = has_seen_change.load(SeqCst) && !self.stop.is_requested();
                 match ended {
                     Ok(()) => was_cut_short,
@@ -89,9 +89,9 @@ impl<'a> Rotation<'a> {
                     Err(error) => was_cut_short && error.kind() == ErrorKind::Failed,
                 }
             };
-            let ended = run_engines(plan, &engines, &goes_on);
+            let ended = run_engines(plan, &engines, &should_restart);
             engines.request();
-            if !goes_on(&ended) {
+            if !should_restart(&ended) {
                 return ended;
             }
             match ended {

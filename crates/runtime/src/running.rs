@@ -17,7 +17,7 @@ use crate::embedded::{self, Role};
 use crate::file::PipelineText;
 use crate::input::Input;
 use crate::own_step::{FunctionStep, OwnStep, Record};
-use crate::rotation::{GoesOn, Rotation};
+use crate::rotation::{Rotation, ShouldRestart};
 use crate::schemas::WithSchemas;
 use crate::sinks::SinkRun;
 use crate::{Failure, Pipeline, ResetTarget, Watch, wiring};
@@ -82,7 +82,7 @@ struct Run<'a> {
     own_step: Option<&'a OwnStep>,
     status: &'a Status,
     stop: &'a Stop,
-    goes_on: GoesOn<'a>,
+    should_restart: ShouldRestart<'a>,
 }
 
 impl Pipeline {
@@ -181,7 +181,7 @@ fn run_pipeline(
     };
     let sinks = &SinkRun::new(&plan, holder);
     let mut monitor = None;
-    let ended = Rotation::new(text, watch, stop).run(&mut plan, |plan, stop, goes_on| {
+    let ended = Rotation::new(text, watch, stop).run(&mut plan, |plan, stop, should_restart| {
         monitor = Some(watch.start_lag_monitor(plan));
         let shards = plan
             .shards()
@@ -197,7 +197,7 @@ fn run_pipeline(
                 own_step,
                 status,
                 stop,
-                goes_on,
+                should_restart,
             }
         });
         run_side_by_side(runs, &instance, sinks)
@@ -242,7 +242,7 @@ impl Run<'_> {
         let ended = catch_unwind(AssertUnwindSafe(|| {
             let engine = self.engine(instance, sinks)?;
             self.shard.processors = Some(engine.processors.clone());
-            engine.run_on(&mut self.shard.history, self.goes_on)
+            engine.run_on(&mut self.shard.history, self.should_restart)
         }));
         let ended = ended.unwrap_or_else(|_| Err(crashed()));
         if ended.is_err() {

@@ -9,5 +9,5 @@ pub(crate) use self::event::{Event, Message, Operation, flattened_path, is_event
 pub use self::event::{FLATTENED_MARKS, Notice};
 pub(crate) use self::mongodb::{MONGODB_KEY, read_document};
 pub(crate) use self::placeholder::Placeholders;
-pub use self::restate::{Restated, Restater, Target};
+pub use self::restate::{Restated, Target, ValueNormalizer};
 pub use crate::decode::annotation::is_unknown_type;

@@ -5,7 +5,7 @@ use offtake_schema::Decimal;
 
 use crate::binary::bytes_of;
 use crate::decode::logical::Logical;
-use crate::document::Document;
+use crate::document::{Document, Pushed};
 use crate::error::FormatError;
 use crate::json::with_value;
 use crate::{Value, check_json, time};
@@ -14,8 +14,6 @@ use crate::{Value, check_json, time};
 pub const MONGODB_KEY: &str = "_id";
 /// MongoDB's own limit.
 const MAX_DEPTH: usize = 100;
-
-type Pushed = Result<(), &'static str>;
 
 /// The values that extended JSON wraps in objects come out plain.
 pub fn read_document<'a>(json: &str, out: &'a mut Document) -> Result<Value<'a>, Box<FormatError>> {

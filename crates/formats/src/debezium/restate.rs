@@ -49,7 +49,7 @@ pub enum Restated {
     At(usize),
 }
 
-pub struct Restater {
+pub struct ValueNormalizer {
     settings: Debezium,
     placeholders: Placeholders,
 }
@@ -62,7 +62,7 @@ struct Restating<'a> {
     target: Target,
 }
 
-impl Restater {
+impl ValueNormalizer {
     pub fn new(settings: &Debezium) -> Self {
         Self {
             settings: settings.clone(),

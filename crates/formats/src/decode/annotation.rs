@@ -21,7 +21,7 @@ pub fn is_unknown_type(name: &str) -> bool {
 }
 
 /// A type, and how its values are read.
-pub type Meaning = (Type, Option<Logical>);
+pub type AnnotatedType = (Type, Option<Logical>);
 
 pub struct Annotation<'a> {
     /// Such as `io.debezium.time.Date`.
@@ -46,14 +46,14 @@ pub fn timestamp(digits: u8, has_zone: bool) -> Type {
     Type::Timestamp { digits, has_zone }
 }
 
-pub fn decimal(precision: Option<u32>, scale: i32) -> Meaning {
+pub fn decimal(precision: Option<u32>, scale: i32) -> AnnotatedType {
     let kind = Type::Decimal(Some(Digits { precision, scale }));
     (kind, Some(Logical::Decimal(scale.into())))
 }
 
 impl Annotation<'_> {
     /// What it makes of a value that is otherwise `plain`.
-    pub fn apply(&self, plain: Meaning) -> Meaning {
+    pub fn apply(&self, plain: AnnotatedType) -> AnnotatedType {
         let (kind, logical) = self.named(&plain.0).unwrap_or(plain);
         let source = self.source("type").as_str().unwrap_or_default();
         let source = source.to_ascii_lowercase();
@@ -74,7 +74,7 @@ impl Annotation<'_> {
         }
     }
 
-    fn named(&self, plain: &Type) -> Option<Meaning> {
+    fn named(&self, plain: &Type) -> Option<AnnotatedType> {
         use Logical::*;
         let (package, name) = self.name?.rsplit_once('.')?;
         let parameter = |name: &str| &self.parameters[name];

@@ -8,7 +8,7 @@ use offtake_core::text::excerpt;
 use offtake_schema::{Field, Type};
 use serde_json::{Map, Value as Json};
 
-use super::annotation::{Annotation, Meaning, decimal, number, time, timestamp};
+use super::annotation::{AnnotatedType, Annotation, decimal, number, time, timestamp};
 use super::connect::primitive;
 use super::limits::{MAX_DEPTH, MAX_TYPES};
 use super::logical::Logical;
@@ -318,7 +318,7 @@ fn text(json: &Json) -> Result<&str, AvroSchemaError> {
 }
 
 /// As the specification asks, one that is unknown or invalid leaves the `plain` type as it is.
-fn logical_type(object: &Map<String, Json>, plain: &Type) -> Option<Meaning> {
+fn logical_type(object: &Map<String, Json>, plain: &Type) -> Option<AnnotatedType> {
     let name = object.get("logicalType")?.as_str()?;
     let zoned = name.strip_prefix("local-");
     let has_zone = zoned.is_none();

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::Value as Json;
 
 use super::annotation::Annotation;
-use super::typed_json::{Part, Reading, TypedJson};
+use super::typed_json::{Reading, TypeAndReading, TypedJson};
 use crate::document::Shape;
 
 /// How many schemas are remembered, for records of several topics that come mixed.
@@ -150,7 +150,7 @@ pub fn primitive(name: &str) -> Option<Type> {
 }
 
 /// Adds what Connect's annotation says to a part that was compiled without it.
-pub fn annotated((plain, reading): Part, annotation: &Annotation<'_>) -> Part {
+pub fn annotated((plain, reading): TypeAndReading, annotation: &Annotation<'_>) -> TypeAndReading {
     let is_bytes = plain == Type::Bytes;
     match annotation.apply((plain, None)) {
         (kind, None) if !is_bytes => (kind, reading),
@@ -158,7 +158,7 @@ pub fn annotated((plain, reading): Part, annotation: &Annotation<'_>) -> Part {
     }
 }
 
-fn compile(shape: &mut Shape, schema: &Json) -> Part {
+fn compile(shape: &mut Shape, schema: &Json) -> TypeAndReading {
     let plain = match schema["type"].as_str().unwrap_or_default() {
         "struct" => {
             let field = |field: &Json| {

@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use super::annotation::{Annotation, time};
 use super::connect::{annotated, primitive};
 use super::limits::{MAX_DEPTH, MAX_TYPES};
-use super::typed_json::{Part, Reading, TypedJson};
+use super::typed_json::{Reading, TypeAndReading, TypedJson};
 use crate::document::Shape;
 
 /// `references` are the schemas that `text` may refer to, by name.
@@ -39,7 +39,7 @@ struct Compiler<'a> {
 
 impl<'a> Compiler<'a> {
     /// `file` is the whole schema that `schema` is a part of.
-    fn part(&mut self, schema: &'a Json, file: &'a Json) -> Part {
+    fn part(&mut self, schema: &'a Json, file: &'a Json) -> TypeAndReading {
         self.parts += 1;
         let is_within = self.within.iter().any(|outer| std::ptr::eq(*outer, schema));
         if is_within || self.within.len() > MAX_DEPTH || self.parts > MAX_TYPES {
@@ -52,7 +52,7 @@ impl<'a> Compiler<'a> {
         part.unwrap_or((Type::Any, Reading::AsWritten))
     }
 
-    fn new_part(&mut self, schema: &'a Json, file: &'a Json) -> Option<Part> {
+    fn new_part(&mut self, schema: &'a Json, file: &'a Json) -> Option<TypeAndReading> {
         if let Some(reference) = schema["$ref"].as_str() {
             let (name, pointer) = reference.split_once('#').unwrap_or((reference, ""));
             let other = self.references.iter().find(|(known, _)| *known == name);
@@ -84,7 +84,7 @@ impl<'a> Compiler<'a> {
         Some(annotated(plain, &annotation))
     }
 
-    fn object(&mut self, schema: &'a Json, file: &'a Json) -> Option<Part> {
+    fn object(&mut self, schema: &'a Json, file: &'a Json) -> Option<TypeAndReading> {
         let Some(properties) = schema["properties"].as_object() else {
             let values = Some(&schema["additionalProperties"]).filter(|json| json.is_object())?;
             return Some(Reading::map(self.part(values, file)));

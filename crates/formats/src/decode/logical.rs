@@ -8,7 +8,7 @@ use offtake_core::EpochUnit;
 use super::avro::long;
 use super::decimal::push_decimal;
 use crate::binary::bytes_of;
-use crate::document::{Document, Item};
+use crate::document::{Document, Item, Pushed};
 use crate::time_text::{MICROS_PER_DAY, push_clock};
 use crate::{Cell, Value};
 
@@ -41,8 +41,6 @@ pub enum Logical {
     /// Bytes that hold text.
     Utf8,
 }
-
-type Pushed = Result<(), &'static str>;
 
 impl Logical {
     /// Pushes what a whole number of this type means.

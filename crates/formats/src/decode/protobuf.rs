@@ -12,7 +12,7 @@ use super::decimal::push_decimal;
 use super::limits::{MAX_DECODED_BYTES, MAX_DEPTH};
 use super::logical::{push_nanos_as_clock, push_nanos_as_instant};
 use super::protobuf_types::{message_type, wrapped_field};
-use crate::document::{Document, Item, Shape};
+use crate::document::{Document, Item, Pushed, Shape};
 use crate::error::FormatError;
 
 /// Takes the indexes that lead to a message within its file off the front.
@@ -43,8 +43,6 @@ pub struct ProtobufMessage {
     descriptor: MessageDescriptor,
     shape: Arc<Shape>,
 }
-
-type Pushed = Result<(), &'static str>;
 
 impl ProtobufMessage {
     pub fn new(descriptor: MessageDescriptor) -> Self {

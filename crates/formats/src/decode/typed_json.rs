@@ -10,7 +10,7 @@ use jiter::{Jiter, JiterError, Peek};
 use offtake_core::text::excerpt;
 use offtake_schema::{Decimal, Field, Type};
 
-use super::annotation::Meaning;
+use super::annotation::AnnotatedType;
 use super::logical::Logical;
 use crate::Value;
 use crate::document::{Document, Name, Shape};
@@ -31,11 +31,11 @@ pub enum Reading {
 }
 
 /// A type, and how its JSON is read.
-pub type Part = (Type, Reading);
+pub type TypeAndReading = (Type, Reading);
 
 impl Reading {
     /// For a value that is no array, map or struct, or that is one and stands for a single value.
-    pub fn scalar((kind, logical): Meaning, is_base64: bool) -> Part {
+    pub fn scalar((kind, logical): AnnotatedType, is_base64: bool) -> TypeAndReading {
         let reading = match logical {
             _ if is_base64 => Self::Base64(logical),
             Some(logical) => Self::Logical(logical),
@@ -44,11 +44,11 @@ impl Reading {
         (kind, reading)
     }
 
-    pub fn array((kind, reading): Part) -> Part {
+    pub fn array((kind, reading): TypeAndReading) -> TypeAndReading {
         (Type::Array(kind.into()), reading.within(Self::Array))
     }
 
-    pub fn map((kind, reading): Part) -> Part {
+    pub fn map((kind, reading): TypeAndReading) -> TypeAndReading {
         (Type::Map(kind.into()), reading.within(Self::Map))
     }
 
@@ -59,7 +59,7 @@ impl Reading {
         }
     }
 
-    pub fn structure(shape: &mut Shape, fields: Vec<(Field, Self)>) -> Part {
+    pub fn structure(shape: &mut Shape, fields: Vec<(Field, Self)>) -> TypeAndReading {
         let (fields, readings): (Vec<_>, Vec<_>) = fields.into_iter().unzip();
         let reading = if readings.iter().all(|each| matches!(each, Self::AsWritten)) {
             Self::AsWritten
@@ -107,7 +107,7 @@ impl From<JiterError> for Misread {
 
 impl TypedJson {
     /// `compile` gives the whole value's part.
-    pub fn new(compile: impl FnOnce(&mut Shape) -> Part) -> Self {
+    pub fn new(compile: impl FnOnce(&mut Shape) -> TypeAndReading) -> Self {
         let mut shape = Shape::default();
         let (types, root) = compile(&mut shape);
         shape.types = types.into();

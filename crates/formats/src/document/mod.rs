@@ -80,6 +80,9 @@ struct Entry {
     item: Item,
 }
 
+/// The outcome of adding a value to a [`Document`]: why it is malformed, if it is.
+pub(crate) type Pushed = Result<(), &'static str>;
+
 #[derive(Default)]
 pub struct Document {
     entries: Vec<Entry>,

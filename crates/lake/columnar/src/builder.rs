@@ -12,7 +12,7 @@ use offtake_formats::{Cell, ElementError, Kind, Loss, TakeCell, Value, ValueErro
 use crate::inference::{MAX_STRUCT_FIELDS, Observed, promoted};
 use crate::scalars::{Scalars, cell_kind};
 use crate::types::{arrow_fields, leaves, map_entries};
-use crate::{Column, ColumnType, Evolution, Layout};
+use crate::{Column, ColumnLayout, ColumnType, Evolution};
 
 /// Of one record. Each takes memory, and a long list of empty objects would ask for gigabytes.
 const MAX_NULLS: usize = 1_000_000;
@@ -53,7 +53,7 @@ impl TakeCell for Attempt<'_> {
 
 /// What filling the columns has shown.
 pub(crate) struct Findings<'l> {
-    pub layout: &'l Layout,
+    pub layout: &'l ColumnLayout,
     pub has_room: bool,
     /// Whether the present record has to wait for other columns.
     pub needs_columns: bool,

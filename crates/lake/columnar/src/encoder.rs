@@ -14,13 +14,13 @@ use offtake_formats::{
 use crate::builder::{Builder, Findings};
 use crate::layout::Inputs;
 use crate::scalars::cell_kind;
-use crate::{ColumnType, Evolution, Layout};
+use crate::{ColumnLayout, ColumnType, Evolution};
 
 const PLACEHOLDER: &str = "its event leaves this value out, since it has not changed. Set REPLICA \
                            IDENTITY FULL on the source table";
 
 pub struct EncodedRows {
-    pub layout: Arc<Layout>,
+    pub layout: Arc<ColumnLayout>,
     pub batch: RecordBatch,
     /// For each row, its record's index in its batch.
     pub records: Vec<u32>,
@@ -31,19 +31,19 @@ pub struct EncodedRows {
 }
 
 pub struct RowEncoder<'l> {
-    layout: &'l Arc<Layout>,
+    layout: &'l Arc<ColumnLayout>,
     mode: Mode<'l>,
     records: Vec<u32>,
     waiting: Vec<u32>,
 }
 
 enum Mode<'l> {
-    Rows(RowReader<'l>, Box<Filler<'l>>),
+    Rows(RowReader<'l>, Box<RowAppender<'l>>),
     /// Only rejects the records that no columns could take.
     Sampling(Box<Sample>),
 }
 
-struct Filler<'l> {
+struct RowAppender<'l> {
     inputs: &'l Inputs,
     builders: Vec<Builder<'l>>,
     findings: Findings<'l>,
@@ -53,14 +53,14 @@ struct Filler<'l> {
 }
 
 impl<'l> RowEncoder<'l> {
-    pub fn new(layout: &'l Arc<Layout>) -> Self {
+    pub fn new(layout: &'l Arc<ColumnLayout>) -> Self {
         let settings = &layout.settings;
         let mode = match &layout.inputs {
             None => Mode::Sampling(Box::new(Sample::new(&settings.rows, settings.naming()))),
             Some(inputs) => {
                 let builder =
                     |column| Builder::new(column, settings.declared_type(column).is_none());
-                let filler = Filler {
+                let appender = RowAppender {
                     inputs,
                     builders: layout.columns.iter().map(builder).collect(),
                     findings: Findings {
@@ -74,7 +74,7 @@ impl<'l> RowEncoder<'l> {
                     schema: None,
                     restated: Document::default(),
                 };
-                Mode::Rows(RowReader::new(&inputs.mapping), Box::new(filler))
+                Mode::Rows(RowReader::new(&inputs.mapping), Box::new(appender))
             }
         };
         Self {
@@ -94,13 +94,13 @@ impl<'l> RowEncoder<'l> {
     pub fn push(&mut self, partition: &Partition, record: &Record<'_>, stats: &mut EncodeStats) {
         let (seen, waits) = match &mut self.mode {
             Mode::Sampling(sample) => (sample.add(partition, record), true),
-            Mode::Rows(reader, filler) => {
-                (filler.findings.needs_columns, filler.findings.nulls) = (false, 0);
-                let seen = reader.read(partition, record, |row| filler.push(row));
-                let waits = filler.findings.needs_columns;
+            Mode::Rows(reader, appender) => {
+                (appender.findings.needs_columns, appender.findings.nulls) = (false, 0);
+                let seen = reader.read(partition, record, |row| appender.push(row));
+                let waits = appender.findings.needs_columns;
                 if waits || seen.is_err() {
                     let rows = self.records.len();
-                    filler
+                    appender
                         .builders
                         .iter_mut()
                         .for_each(|builder| builder.resize(rows));
@@ -140,7 +140,7 @@ impl<'l> RowEncoder<'l> {
         let (schema, mut unknown_fields) = (self.layout.schema.clone(), 0);
         let batch = match self.mode {
             Mode::Sampling(_) => Ok(RecordBatch::new_empty(schema.clone())),
-            Mode::Rows(mut reader, filler) => {
+            Mode::Rows(mut reader, appender) => {
                 // Whole change events are what many archives are for.
                 for advice in reader
                     .take_advice()
@@ -149,10 +149,10 @@ impl<'l> RowEncoder<'l> {
                 {
                     self.layout.warn_once(advice.to_string());
                 }
-                unknown_fields = reader.unknown_fields() + filler.findings.unknown_fields;
-                stats.rounded_values += filler.findings.rounded_values;
+                unknown_fields = reader.unknown_fields() + appender.findings.unknown_fields;
+                stats.rounded_values += appender.findings.rounded_values;
                 let options = RecordBatchOptions::new().with_row_count(Some(self.records.len()));
-                let arrays = filler.builders.into_iter().map(Builder::finish);
+                let arrays = appender.builders.into_iter().map(Builder::finish);
                 (arrays.collect::<Result<_, _>>()).and_then(|arrays| {
                     RecordBatch::try_new_with_options(schema.clone(), arrays, &options)
                 })
@@ -198,7 +198,7 @@ impl Inputs {
     }
 }
 
-impl Filler<'_> {
+impl RowAppender<'_> {
     #[inline]
     fn push(&mut self, row: &Row<'_>) -> Result<(), Box<FormatError>> {
         self.findings.needs_columns |= row.has_new_fields() || self.has_other_types(row);
@@ -250,7 +250,7 @@ impl Filler<'_> {
 
 /// What a change event's value means in a column of this type.
 fn restated<'a>(
-    layout: &Layout,
+    layout: &ColumnLayout,
     inputs: &Inputs,
     (row, input, kind): (&Row<'_>, usize, &ColumnType),
     value: Value<'a>,

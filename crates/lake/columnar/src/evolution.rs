@@ -6,10 +6,10 @@ use offtake_engine::{BadRecord, ConnectorError, Outcome};
 use offtake_formats::{Row, RowReader, Sample, Type, Value};
 
 use crate::inference::{
-    Chooser, MAX_STRUCT_FIELDS, Observed, WIDE_DECIMAL, decimal_or_string, promoted,
+    MAX_STRUCT_FIELDS, Observed, TypeInference, WIDE_DECIMAL, decimal_or_string, promoted,
 };
 use crate::layout::Inputs;
-use crate::{Column, ColumnType, Evolution, Layout};
+use crate::{Column, ColumnLayout, ColumnType, Evolution};
 
 /// A record, with the index of its part of the write.
 type Waiting<'a> = (usize, Record<'a>);
@@ -25,7 +25,7 @@ struct Evidence {
     has_changed_values: bool,
 }
 
-impl Layout {
+impl ColumnLayout {
     /// The columns that the `waiting` records need, as far as `accept` takes them. If there are
     /// none, it names records as bad, so that the others can go on.
     pub fn evolve<T>(
@@ -135,14 +135,14 @@ impl Layout {
             });
         }
 
-        let mut chooser = self.chooser();
+        let mut inference = self.inference();
         let mut columns = Vec::new();
         for (index, (column, mut evidence)) in candidates.into_iter().zip(evidence).enumerate() {
             let Some(new) = index
                 .checked_sub(self.columns.len())
                 .map(|index| &new[index])
             else {
-                let kind = self.evolved(&column, &evidence, &mut chooser);
+                let kind = self.evolved(&column, &evidence, &mut inference);
                 columns.push(column.with_kind(kind));
                 continue;
             };
@@ -164,7 +164,7 @@ impl Layout {
                 ));
             }
             let is_needed = is_ruled(&column.name) || settings.time_columns.contains(&column.name);
-            let kind = self.first_type(&column, &evidence, &mut chooser);
+            let kind = self.first_type(&column, &evidence, &mut inference);
             let kind =
                 kind.or_else(|| is_needed.then(|| self.as_time(&column, ColumnType::String)));
             columns.extend(kind.map(|kind| column.with_kind(kind)));
@@ -183,8 +183,8 @@ impl Layout {
         })
     }
 
-    fn chooser(&self) -> Chooser {
-        Chooser {
+    fn inference(&self) -> TypeInference {
+        TypeInference {
             room: self.settings.room_beside(&self.columns),
             has_nanos: self.settings.has_nanos,
             ignores_case: self.settings.ignores_case(),
@@ -196,19 +196,19 @@ impl Layout {
         &self,
         column: &Column,
         evidence: &Evidence,
-        chooser: &mut Chooser,
+        inference: &mut TypeInference,
     ) -> Option<ColumnType> {
         if let Some(kind) = self.settings.declared_type(column) {
             return Some(kind.clone());
         }
         // Of two schemas the first makes the column, which then follows the second if it may.
-        let mut kind = chooser.choose(evidence.declared.first(), Some(&evidence.seen))?;
+        let mut kind = inference.choose(evidence.declared.first(), Some(&evidence.seen))?;
         for declared in evidence.declared.iter().skip(1).map(Some).chain([None]) {
             kind = follow(
                 &kind,
                 declared,
                 Some(&evidence.seen),
-                (Evolution::Files, chooser),
+                (Evolution::Files, inference),
             );
         }
         Some(self.as_time(column, kind))
@@ -222,7 +222,12 @@ impl Layout {
         }
     }
 
-    fn evolved(&self, column: &Column, evidence: &Evidence, chooser: &mut Chooser) -> ColumnType {
+    fn evolved(
+        &self,
+        column: &Column,
+        evidence: &Evidence,
+        inference: &mut TypeInference,
+    ) -> ColumnType {
         let mut kind = column.kind.clone();
         if self.settings.declared_type(column).is_none() {
             // A step that computes a number leaves some as they were, such as 0, and those keep
@@ -244,7 +249,7 @@ impl Layout {
                     &kind,
                     declared,
                     Some(&evidence.seen),
-                    (self.settings.evolution, chooser),
+                    (self.settings.evolution, inference),
                 );
             }
         }
@@ -264,7 +269,7 @@ impl Layout {
                 ..Evidence::default()
             };
             *inputs.mapping.reading(input) == Reading::Plain
-                && self.evolved(column, &evidence, &mut self.chooser()) != column.kind
+                && self.evolved(column, &evidence, &mut self.inference()) != column.kind
         })
     }
 }
@@ -279,11 +284,11 @@ fn follow(
     kind: &ColumnType,
     declared: Option<&Type>,
     seen: Option<&Observed>,
-    (evolution, chooser): (Evolution, &mut Chooser),
+    (evolution, inference): (Evolution, &mut TypeInference),
 ) -> ColumnType {
     let declared = declared.map(Type::base);
     let mut part = |column: &Column, declared: Option<&Type>, seen: Option<&Observed>| {
-        column.with_kind(follow(&column.kind, declared, seen, (evolution, chooser)))
+        column.with_kind(follow(&column.kind, declared, seen, (evolution, inference)))
     };
     let is_open = matches!(declared, None | Some(Type::Any | Type::Unknown));
     let inner = match declared {
@@ -317,8 +322,8 @@ fn follow(
             let of_values = seen_fields.iter().map(|(name, _)| (name, None));
             for (name, declared) in of_schema.chain(of_values.filter(|_| declared.is_none())) {
                 let has_room = declared.is_some() || fields.len() < MAX_STRUCT_FIELDS;
-                if has_room && chooser.is_new(name, &fields) {
-                    let kind = chooser.choose(declared, seen.and_then(|it| it.field(name)));
+                if has_room && inference.is_new(name, &fields) {
+                    let kind = inference.choose(declared, seen.and_then(|it| it.field(name)));
                     fields.extend(kind.map(|kind| Column::new(name, kind)));
                 }
             }
@@ -326,7 +331,7 @@ fn follow(
         }
         _ => match (
             evolution,
-            declared.and_then(|it| chooser.declared_scalar(it)),
+            declared.and_then(|it| inference.declared_scalar(it)),
         ) {
             (Evolution::Files, Some(other)) => common(kind, &other),
             (Evolution::Files, None) => match (kind, declared) {

@@ -164,7 +164,7 @@ pub(crate) fn promoted(kind: &ColumnType, observed: &Observed) -> Option<ColumnT
 }
 
 /// Chooses types, and counts the columns that they take.
-pub(crate) struct Chooser {
+pub(crate) struct TypeInference {
     pub room: usize,
     pub has_nanos: bool,
     pub ignores_case: bool,
@@ -172,7 +172,7 @@ pub(crate) struct Chooser {
     pub keeps_nulls: bool,
 }
 
-impl Chooser {
+impl TypeInference {
     /// Whether a struct with these `fields` can get one of this name.
     pub fn is_new(&self, name: &str, fields: &[Column]) -> bool {
         !fields.iter().any(|field| match self.ignores_case {

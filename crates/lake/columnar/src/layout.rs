@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use arrow_schema::{Schema, SchemaRef};
 use offtake_core::{FatalError, Format, OnRounding, OnUnknownField, RowSettings};
-use offtake_formats::debezium::Restater;
+use offtake_formats::debezium::ValueNormalizer;
 use offtake_formats::{ColumnSet, Mapping, Naming};
 
 use crate::types::{arrow_fields, leaves};
@@ -98,7 +98,7 @@ impl ColumnSettings {
     }
 }
 
-pub struct Layout {
+pub struct ColumnLayout {
     pub columns: Vec<Column>,
     pub schema: SchemaRef,
     /// As a message names it, such as `table shop.orders`.
@@ -106,7 +106,7 @@ pub struct Layout {
     pub(crate) settings: Arc<ColumnSettings>,
     /// `None` while there are no columns, or `columns` names one that has yet to be added.
     pub(crate) inputs: Option<Inputs>,
-    pub(crate) restater: Option<Restater>,
+    pub(crate) restater: Option<ValueNormalizer>,
     warnings: Mutex<HashSet<String>>,
 }
 
@@ -168,7 +168,7 @@ impl Inputs {
     }
 }
 
-impl Layout {
+impl ColumnLayout {
     /// Fails if `columns` of the pipeline file names a column that is not there and cannot be added.
     pub fn new(
         settings: &Arc<ColumnSettings>,
@@ -196,7 +196,12 @@ impl Layout {
             description: description.to_owned(),
             settings: settings.clone(),
             inputs,
-            restater: settings.rows.decoding.debezium.as_ref().map(Restater::new),
+            restater: settings
+                .rows
+                .decoding
+                .debezium
+                .as_ref()
+                .map(ValueNormalizer::new),
             warnings: Mutex::default(),
         })
     }

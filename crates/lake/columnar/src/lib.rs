@@ -1,8 +1,8 @@
 //! Records as typed columns, and those as Parquet files, for the file sink and for Iceberg.
 //!
-//! A [`Layout`] says which columns there are. A [`RowEncoder`] fills them in a worker, and names the
-//! records that need other columns. The sink then has [`Layout::evolve`] choose those, saves them,
-//! and answers `SchemaChanged`.
+//! A [`ColumnLayout`] says which columns there are. A [`RowEncoder`] fills them in a worker, and
+//! names the records that need other columns. The sink then has [`ColumnLayout::evolve`] choose
+//! those, saves them, and answers `SchemaChanged`.
 //!
 //! This crate is internal. Programs embed `offtake-runtime`.
 
@@ -25,7 +25,7 @@ mod types;
 
 pub use audit::{expect_rows, find_rows};
 pub use encoder::{EncodedRows, RowEncoder};
-pub use layout::{ColumnSettings, Evolution, Layout};
+pub use layout::{ColumnLayout, ColumnSettings, Evolution};
 pub use parquet_file::{ParquetFile, ParquetFormat, ParquetSummary};
 pub use preview::{preview_table, settle};
 pub use routing::{Routed, write_routed};

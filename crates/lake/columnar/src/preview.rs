@@ -7,10 +7,10 @@ use offtake_engine::{ConnectorError, DryRun, EncodeStats, Encoder, Outcome, Outp
 use offtake_sink::{PreviewRow, PreviewTable};
 
 use crate::text::cell_text;
-use crate::{EncodedRows, Layout, RowEncoder};
+use crate::{ColumnLayout, EncodedRows, RowEncoder};
 
 struct OneLayout<'a> {
-    layout: Arc<Layout>,
+    layout: Arc<ColumnLayout>,
     partitions: &'a [Partition],
     takes: &'a (dyn Fn(&Partition) -> bool + Sync),
 }
@@ -31,7 +31,7 @@ impl Encoder for OneLayout<'_> {
 /// Encodes the records of the partitions that it `takes`, and lets the columns evolve in memory
 /// until none waits.
 pub fn settle(
-    mut layout: Arc<Layout>,
+    mut layout: Arc<ColumnLayout>,
     partitions: &[Partition],
     takes: &(dyn Fn(&Partition) -> bool + Sync),
     records: &mut DryRun,
@@ -54,7 +54,11 @@ pub fn settle(
             .map(|&it| (0, records.written().record(it as usize)));
         match layout.evolve(&waiting.collect::<Vec<_>>(), partitions, Ok) {
             Ok(columns) => {
-                layout = Arc::new(Layout::new(&layout.settings, columns, &layout.description)?)
+                layout = Arc::new(ColumnLayout::new(
+                    &layout.settings,
+                    columns,
+                    &layout.description,
+                )?)
             }
             Err(ConnectorError::BadRecords(found)) => records.reject(found),
             Err(error) => return Err(error),

@@ -8,7 +8,7 @@ use offtake_formats::Decimal;
 use serde_json::Value as Json;
 
 use crate::text::cell_text;
-use crate::{ColumnSettings, ColumnType, EncodedRows, Evolution, Layout, settle};
+use crate::{ColumnLayout, ColumnSettings, ColumnType, EncodedRows, Evolution, settle};
 
 fn random_json(random: &mut fastrand::Rng, depth: u8) -> String {
     const SCALARS: [&str; 9] = [
@@ -79,7 +79,7 @@ fn is_kept(kind: &ColumnType, sent: &Json, found: &Json) -> bool {
     }
 }
 
-fn encode(layout: Arc<Layout>, values: &[String]) -> (EncodedRows, usize) {
+fn encode(layout: Arc<ColumnLayout>, values: &[String]) -> (EncodedRows, usize) {
     let (partitions, mut batch) = ([Partition::new("t", 0)], Batch::default());
     for value in values {
         let meta = RecordMetadata {
@@ -95,7 +95,7 @@ fn encode(layout: Arc<Layout>, values: &[String]) -> (EncodedRows, usize) {
     (rows, records.read().bad_records().count())
 }
 
-fn no_columns() -> Arc<Layout> {
+fn no_columns() -> Arc<ColumnLayout> {
     let settings = ColumnSettings {
         rows: RowSettings::lenient(Some(Format::Json), Decoding::default()),
         types: Vec::new(),
@@ -105,7 +105,7 @@ fn no_columns() -> Arc<Layout> {
         lists_all_columns: false,
         has_nanos: true,
     };
-    Arc::new(Layout::new(&Arc::new(settings), Vec::new(), "the files").unwrap())
+    Arc::new(ColumnLayout::new(&Arc::new(settings), Vec::new(), "the files").unwrap())
 }
 
 #[test]

@@ -17,4 +17,4 @@ pub use claims::Claims;
 pub use compression::Compression;
 pub use file::{Destination, FileWriter, Finished, Output};
 pub use open_files::{FileLimits, OpenFiles};
-pub use positions::{Attempt, ClaimStore, Loaded, SharedPositions};
+pub use positions::{ClaimStore, Loaded, SharedPositions, SwapOutcome};

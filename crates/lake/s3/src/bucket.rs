@@ -18,7 +18,7 @@ use offtake_aws::explain;
 use offtake_core::FatalError;
 use offtake_core::text::printable;
 use offtake_engine::{ConnectorError, Outcome};
-use offtake_lake::Attempt;
+use offtake_lake::SwapOutcome;
 use offtake_lake::s3::S3Settings;
 
 use crate::completion::build_padding;
@@ -150,12 +150,17 @@ impl Bucket {
     }
 
     /// Replaces the version with that `etag`, or without one creates the object.
-    pub fn put_if(&self, key: &str, bytes: Bytes, etag: Option<&str>) -> Outcome<Attempt> {
+    pub fn put_if(&self, key: &str, bytes: Bytes, etag: Option<&str>) -> Outcome<SwapOutcome> {
         let attempt = self.try_put_if(&self.path(key)?, bytes, etag);
         attempt.map_err(|error| ConnectorError::OutcomeUnknown(self.failure("write to", &error)))
     }
 
-    fn try_put_if(&self, path: &Path, bytes: Bytes, etag: Option<&str>) -> Result<Attempt, Error> {
+    fn try_put_if(
+        &self,
+        path: &Path,
+        bytes: Bytes,
+        etag: Option<&str>,
+    ) -> Result<SwapOutcome, Error> {
         let mode = etag.map_or(PutMode::Create, |etag| {
             PutMode::Update(UpdateVersion {
                 e_tag: Some(etag.to_owned()),
@@ -163,8 +168,10 @@ impl Bucket {
             })
         });
         match block_on(self.store.put_opts(path, bytes.into(), mode.into())) {
-            Err(Error::Precondition { .. } | Error::AlreadyExists { .. }) => Ok(Attempt::Conflict),
-            put => put.map(|_| Attempt::Done),
+            Err(Error::Precondition { .. } | Error::AlreadyExists { .. }) => {
+                Ok(SwapOutcome::Conflict)
+            }
+            put => put.map(|_| SwapOutcome::Done),
         }
     }
 
@@ -221,7 +228,7 @@ impl Bucket {
                 return Err(FatalError::failed(self.failure("write to", &error)).into());
             }
             attempts => {
-                if self.outcome("write to", attempts)? == [Attempt::Conflict; 2] {
+                if self.outcome("write to", attempts)? == [SwapOutcome::Conflict; 2] {
                     return Ok(());
                 }
             }

@@ -8,7 +8,7 @@ use offtake_sink::{Committed, LetterKey, SettledLetters, StoredDeadLetter};
 
 /// Why a replay leaves a letter alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Doubt {
+pub(super) enum SkipReason {
     Unread,
     ReadAgain,
     /// As an instance writes it that has stalled, and whose commit is then refused.
@@ -16,7 +16,7 @@ pub(super) enum Doubt {
     Partial,
 }
 
-impl Doubt {
+impl SkipReason {
     pub fn explanation(self) -> &'static str {
         match self {
             Self::Unread => "the position is not past the record, so a run will read it again",
@@ -31,12 +31,12 @@ impl Doubt {
 
 /// `letters` are all that the file or topic holds, each once, in the order in which they were last
 /// written. They were read after `committed`, so none of a commit in it is lacking.
-pub(super) fn doubts(
+pub(super) fn skip_reasons(
     letters: &[&StoredDeadLetter],
     committed: &Committed,
     store: Store,
     settled: &SettledLetters,
-) -> BTreeMap<LetterKey, Doubt> {
+) -> BTreeMap<LetterKey, SkipReason> {
     let histories = Histories::of(committed);
     // The letters of a commit that has failed come before those of the one that took its place,
     // unless an instance that had stalled wrote them after it.
@@ -49,7 +49,7 @@ pub(super) fn doubts(
     });
     // By a batch's place in its partition's history, how many of its bad records are accounted for.
     let mut counted = HashMap::<_, i64>::new();
-    let mut doubts = BTreeMap::new();
+    let mut skip_reasons = BTreeMap::new();
     for (letter, batch) in letters {
         let (partition, offset) = (&letter.partition, letter.offset);
         let history = histories.of_partition(partition);
@@ -64,20 +64,20 @@ pub(super) fn doubts(
         let settled_copy = settled.failed_at_ms(letter);
         let position = committed.positions.get(partition);
         let is_unread = position.map_or(store == Store::Sink, |it| it.offset <= offset);
-        let doubt = if is_unread {
-            Doubt::Unread
+        let reason = if is_unread {
+            SkipReason::Unread
         } else if is_rewound_after(letter.failed_at_ms) || exceeds_its_batch() {
-            Doubt::ReadAgain
+            SkipReason::ReadAgain
         } else if settled_copy.is_some() && !is_rewound_after(settled_copy) {
-            Doubt::Repeated
+            SkipReason::Repeated
         } else if letter.is_partial() || (letter.code.is_none() && committed.has_partial_records) {
-            Doubt::Partial
+            SkipReason::Partial
         } else {
             continue;
         };
-        doubts.insert(letter.key(), doubt);
+        skip_reasons.insert(letter.key(), reason);
     }
-    doubts
+    skip_reasons
 }
 
 /// How many of `letters` are older than the history, which so cannot tell whether they were read
@@ -163,7 +163,7 @@ mod tests {
         }
     }
 
-    fn found(letters: &[StoredDeadLetter], history: Vec<HistoryEntry>) -> Vec<(i64, Doubt)> {
+    fn found(letters: &[StoredDeadLetter], history: Vec<HistoryEntry>) -> Vec<(i64, SkipReason)> {
         let committed = Committed {
             positions: [(Partition::new("t", 0), Position::at(10))].into(),
             history,
@@ -171,9 +171,10 @@ mod tests {
         };
         let mut settled = SettledLetters::default();
         settled.insert(letter(SETTLED, 0).key(), 0);
-        let doubts = doubts(&Vec::from_iter(letters), &committed, Store::Sink, &settled);
-        let doubts = doubts.into_iter();
-        doubts.map(|(key, doubt)| (key.1, doubt)).collect()
+        let skip_reasons =
+            skip_reasons(&Vec::from_iter(letters), &committed, Store::Sink, &settled);
+        let skip_reasons = skip_reasons.into_iter();
+        skip_reasons.map(|(key, reason)| (key.1, reason)).collect()
     }
 
     #[test]
@@ -181,7 +182,7 @@ mod tests {
         let letters = [letter(7, 0), letter(10, 0), letter(3, 5)];
         assert_eq!(
             found(&letters, vec![entry("batch", (0, 10), 1)]),
-            [(7, Doubt::ReadAgain), (10, Doubt::Unread)]
+            [(7, SkipReason::ReadAgain), (10, SkipReason::Unread)]
         );
     }
 
@@ -190,15 +191,18 @@ mod tests {
         let letters = [letter(3, 900), letter(7, 5000)];
         assert_eq!(
             found(&letters, vec![entry("batch", (0, 10), 1)]),
-            [(7, Doubt::ReadAgain)]
+            [(7, SkipReason::ReadAgain)]
         );
     }
 
     #[test]
     fn a_partition_without_a_position_is_unread_if_the_sink_keeps_them() {
         let (letter, nothing) = (letter(3, 0), Committed::default());
-        let under = |store| doubts(&[&letter], &nothing, store, &SettledLetters::default());
-        assert_eq!(under(Store::Sink), [(letter.key(), Doubt::Unread)].into());
+        let under = |store| skip_reasons(&[&letter], &nothing, store, &SettledLetters::default());
+        assert_eq!(
+            under(Store::Sink),
+            [(letter.key(), SkipReason::Unread)].into()
+        );
         assert_eq!(under(Store::Local), [].into());
     }
 
@@ -215,7 +219,7 @@ mod tests {
     #[test]
     fn a_replayed_record_waits_again_only_after_a_rewind() {
         let letters = [letter(SETTLED, 2000)];
-        assert_eq!(found(&letters, vec![]), [(SETTLED, Doubt::Repeated)]);
+        assert_eq!(found(&letters, vec![]), [(SETTLED, SkipReason::Repeated)]);
         assert_eq!(found(&letters, vec![entry("reset", (10, 2), 0)]), []);
     }
 
@@ -224,7 +228,7 @@ mod tests {
         let letters = [letter(1, 0), letter(5, 0), letter(6, 2000)];
         assert_eq!(
             found(&letters, vec![entry("reset", (10, 2), 0)]),
-            [(5, Doubt::ReadAgain)]
+            [(5, SkipReason::ReadAgain)]
         );
     }
 }

@@ -12,7 +12,7 @@ use offtake_sink::{Committed, StoredDeadLetter};
 use serde::Serialize;
 
 use super::filter::LetterFilter;
-use super::landed::{count_unchecked, doubts};
+use super::landed::{count_unchecked, skip_reasons};
 use super::store::{LetterStore, Purpose, pages};
 use crate::preview::{Place, Reject};
 use crate::schemas::Schemas;
@@ -106,23 +106,23 @@ impl<'a> Replay<'a> {
         let mut entries: Vec<_> = outside.entries().collect();
         entries.sort_by_key(|entry| entry.start);
         let as_written: Vec<_> = entries.iter().map(|entry| &entry.letter).collect();
-        let doubts = doubts(&as_written, &committed, plan.store, &store.settled);
+        let skip_reasons = skip_reasons(&as_written, &committed, plan.store, &store.settled);
         let mut held_back = BTreeMap::new();
         letters.retain(|letter| {
-            let Some(doubt) = doubts.get(&letter.key()) else {
+            let Some(reason) = skip_reasons.get(&letter.key()) else {
                 return true;
             };
             let first = Place::new(&letter.partition, letter.offset);
-            held_back.entry(doubt).or_insert((first, 0)).1 += 1;
+            held_back.entry(reason).or_insert((first, 0)).1 += 1;
             false
         });
-        for (doubt, (first, count)) in &held_back {
+        for (reason, (first, count)) in &held_back {
             tracing::warn!(
                 "holding back {}, from {} on: {}. `--force` replays such letters, and may double \
                  rows; `discard` gives them up",
                 counted(*count, "letter"),
                 printable(&first.to_string()),
-                doubt.explanation()
+                reason.explanation()
             );
         }
         let unchecked = count_unchecked(&letters, &committed);

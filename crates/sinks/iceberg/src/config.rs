@@ -190,11 +190,11 @@ pub struct IcebergSettings {
 pub struct CatalogSettings {
     pub url: String,
     pub warehouse: Option<String>,
-    pub login: Login,
+    pub login: CatalogLogin,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Login {
+pub enum CatalogLogin {
     None,
     Token(Secret),
     OAuth(OAuthClient),
@@ -346,12 +346,12 @@ fn catalog(item: &Item<'_>, s3: &S3Settings) -> Option<CatalogSettings> {
     let logins = [
         section
             .read(&TOKEN)
-            .map(|token| Login::Token(Secret(token.trim().to_owned()))),
+            .map(|token| CatalogLogin::Token(Secret(token.trim().to_owned()))),
         oauth(&section, &url),
         section.read_with(&SIGV4, |item| sigv4(item, &url, s3)),
     ];
     let mut logins = logins.into_iter().flatten();
-    let login = logins.next().unwrap_or(Login::None);
+    let login = logins.next().unwrap_or(CatalogLogin::None);
     if logins.next().is_some() {
         item.error(
             "the catalog has more than one login",
@@ -365,7 +365,7 @@ fn catalog(item: &Item<'_>, s3: &S3Settings) -> Option<CatalogSettings> {
     })
 }
 
-fn oauth(section: &Section<'_>, url: &str) -> Option<Login> {
+fn oauth(section: &Section<'_>, url: &str) -> Option<CatalogLogin> {
     if ![&CLIENT_ID, &CLIENT_SECRET, &TOKEN_URL, &SCOPE]
         .iter()
         .any(|key| section.has(*key))
@@ -378,7 +378,7 @@ fn oauth(section: &Section<'_>, url: &str) -> Option<Login> {
             "add what is missing",
         );
     }
-    Some(Login::OAuth(OAuthClient {
+    Some(CatalogLogin::OAuth(OAuthClient {
         token_url: section
             .read(&TOKEN_URL)
             .unwrap_or_else(|| format!("{url}/v1/oauth/tokens")),
@@ -388,12 +388,12 @@ fn oauth(section: &Section<'_>, url: &str) -> Option<Login> {
     }))
 }
 
-fn sigv4(item: &Item<'_>, url: &str, s3: &S3Settings) -> Option<Login> {
+fn sigv4(item: &Item<'_>, url: &str, s3: &S3Settings) -> Option<CatalogLogin> {
     let section = item.flag_or_section(&SIGV4_KEYS)?;
     let by_host = ["glue", "s3tables"]
         .into_iter()
         .find(|name| url.contains(&format!("://{name}.")));
-    Some(Login::SigV4 {
+    Some(CatalogLogin::SigV4 {
         service: section
             .read(&SERVICE)
             .unwrap_or_else(|| by_host.unwrap_or("execute-api").into()),

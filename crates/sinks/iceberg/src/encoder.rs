@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use iceberg::spec::{FormatVersion, PartitionSpecRef, SchemaRef, Struct};
-use offtake_columnar::{ColumnSettings, Layout, Routed, RowEncoder};
+use offtake_columnar::{ColumnLayout, ColumnSettings, Routed, RowEncoder};
 use offtake_core::text::printable;
 use offtake_core::{Batch, FatalError, Partition};
 use offtake_engine::{EncodeStats, Encoder, Output};
@@ -15,7 +15,7 @@ use crate::table::Table;
 
 /// The schema and the spec that rows are encoded for.
 pub struct Binding {
-    pub layout: Arc<Layout>,
+    pub layout: Arc<ColumnLayout>,
     pub schema: SchemaRef,
     pub spec: PartitionSpecRef,
     /// By slot.
@@ -27,7 +27,7 @@ pub struct Binding {
 pub fn layout_of(
     settings: &IcebergSettings,
     table: Option<&Table>,
-) -> Result<Arc<Layout>, FatalError> {
+) -> Result<Arc<ColumnLayout>, FatalError> {
     let columns = table.map(|table| columns_of(&table.metadata)).transpose();
     let columns = columns
         .map_err(|why| unusable(settings, &why))?
@@ -37,7 +37,7 @@ pub fn layout_of(
         ..settings.columns.clone()
     };
     let description = format!("table {}", settings.table);
-    Layout::new(&Arc::new(column_settings), columns, &description).map(Arc::new)
+    ColumnLayout::new(&Arc::new(column_settings), columns, &description).map(Arc::new)
 }
 
 fn unusable(settings: &IcebergSettings, why: &str) -> FatalError {

@@ -8,7 +8,7 @@ use iceberg::{TableRequirement, TableUpdate};
 use offtake_core::text::printable;
 use offtake_core::{FatalError, Partition, Position, Positions};
 use offtake_engine::{Clock, ConnectorError, Outcome};
-use offtake_lake::{Attempt, ClaimStore, Claims, Loaded};
+use offtake_lake::{ClaimStore, Claims, Loaded, SwapOutcome};
 use offtake_local::disk;
 use offtake_sink::SinkContext;
 use uuid::Uuid;
@@ -76,7 +76,7 @@ impl TableStore {
         table: &Table,
         claims: &Claims,
         added: &Added,
-    ) -> Outcome<Attempt> {
+    ) -> Outcome<SwapOutcome> {
         let stamp = Stamp {
             key: property(key),
             in_summary: serde_json::to_string(&offsets_of(&claims.checkpoint.positions))
@@ -175,10 +175,15 @@ impl ClaimStore for TableStore {
     }
 
     /// Positions are saved before the first record is read, so a new table starts without columns.
-    fn replace(&mut self, key: &str, table: Option<Table>, claims: &Claims) -> Outcome<Attempt> {
+    fn replace(
+        &mut self,
+        key: &str,
+        table: Option<Table>,
+        claims: &Claims,
+    ) -> Outcome<SwapOutcome> {
         match table {
             Some(table) => self.append(key, &table, claims, &Added::nothing()),
-            None => self.catalog.create().map(|()| Attempt::Conflict),
+            None => self.catalog.create().map(|()| SwapOutcome::Conflict),
         }
     }
 
@@ -190,8 +195,8 @@ impl ClaimStore for TableStore {
             .catalog
             .commit(&requirements, &[TableUpdate::RemoveProperties { removals }])?
         {
-            Attempt::Done => Ok(()),
-            Attempt::Conflict => Err(ConnectorError::Retry(format!(
+            SwapOutcome::Done => Ok(()),
+            SwapOutcome::Conflict => Err(ConnectorError::Retry(format!(
                 "{} has changed meanwhile",
                 self.name
             ))),

@@ -11,7 +11,7 @@ use offtake_core::{FatalError, Keyword, Positions};
 use offtake_engine::{
     Clock, ConnectorError, Encoder, Outcome, Part, PositionStore, Sink, WriteRequest,
 };
-use offtake_lake::{Attempt, Compression, FileLimits, OpenFiles, SharedPositions};
+use offtake_lake::{Compression, FileLimits, OpenFiles, SharedPositions, SwapOutcome};
 use offtake_sink::SinkContext;
 
 use crate::commit::{Added, unchanged_schema};
@@ -255,7 +255,7 @@ impl Sink for IcebergSink {
                     let table = table.ok_or(ConnectorError::Fenced)?;
                     // Without positions in the table, only the snapshot shows that an earlier try has worked.
                     if table.metadata.snapshot_by_id(added.snapshot_id).is_some() {
-                        return Ok(Attempt::Done);
+                        return Ok(SwapOutcome::Done);
                     }
                     if !still_fits(&binding, has_unknown_fields, &table) {
                         return Err(ConnectorError::SchemaChanged);

@@ -14,13 +14,13 @@ use crate::table::Table;
 
 /// What a table lacks for some records.
 #[derive(Default)]
-pub struct Growth {
+pub struct SchemaChange {
     pub new_fields: Fields,
     /// By the columns' names.
     pub wider_types: BTreeMap<String, Type>,
 }
 
-impl Growth {
+impl SchemaChange {
     pub fn is_empty(&self) -> bool {
         self.new_fields.is_empty() && self.wider_types.is_empty()
     }
@@ -241,7 +241,7 @@ pub enum Evolution {
 pub fn evolve<D: Database>(
     database: &mut D,
     table: &Table,
-    growth: &Growth,
+    growth: &SchemaChange,
     max_columns: usize,
     spelling: Spelling,
 ) -> Outcome<Evolution> {
@@ -314,7 +314,7 @@ pub fn evolve<D: Database>(
 fn widening<D: Database>(
     database: &mut D,
     table: &Table,
-    growth: &Growth,
+    growth: &SchemaChange,
 ) -> Outcome<Option<String>> {
     if growth.wider_types.is_empty() {
         return Ok(None);

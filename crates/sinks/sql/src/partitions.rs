@@ -11,7 +11,7 @@ use offtake_formats::{Cell, EPOCH, Kind, MICROS_PER_DAY, Value};
 
 use crate::bad_rows::{self, SearchOrder};
 use crate::changes::own_columns::DELETED;
-use crate::changes::{Slot, Statements};
+use crate::changes::{StagedColumn, Statements};
 use crate::column::Column;
 use crate::database::{Database, WriteError};
 use crate::name::Name;
@@ -91,11 +91,11 @@ impl Partitioning {
             && changes.delete_when.is_none()
             && settings.rows.decoding.debezium.is_none();
         let in_staging = |staging: &Staging| {
-            let slot = staging
-                .slots
+            let column = staging
+                .staged
                 .columns()
-                .find(|slot| slot.column == Some(index));
-            slot?.field.filter(|_| is_stored_as_read)
+                .find(|column| column.table_index == Some(index));
+            column?.field.filter(|_| is_stored_as_read)
         };
         Ok(Some(Self {
             settings: partitions,
@@ -115,10 +115,10 @@ impl Partitioning {
         let (None, Some(staging)) = (self.field, &bound.staging) else {
             return Ok(Days::new());
         };
-        let Some(slot) = staging
-            .slots
+        let Some(column) = staging
+            .staged
             .columns()
-            .find(|slot| slot.name == self.column)
+            .find(|column| column.name == self.column)
         else {
             return Ok(Days::from([today()]));
         };
@@ -126,7 +126,7 @@ impl Partitioning {
         bad_rows::search(rows, SearchOrder::Kept, |rows| {
             database.in_savepoint(&bound.table, |database| {
                 let answer = staging.query(database, rows, |statements| {
-                    vec![days_query(statements, slot)]
+                    vec![days_query(statements, column)]
                 })?;
                 let found = answer
                     .concat()
@@ -176,10 +176,10 @@ impl Partitioning {
     }
 }
 
-fn days_query(statements: &Statements<'_>, slot: &Slot) -> String {
+fn days_query(statements: &Statements<'_>, column: &StagedColumn) -> String {
     format!(
         "SELECT DISTINCT floor(extract(epoch FROM {}) / 86400) FROM {} AS new WHERE {DELETED} IS NULL",
-        statements.value(slot, "now()"),
+        statements.value(column, "now()"),
         statements.evaluated()
     )
 }

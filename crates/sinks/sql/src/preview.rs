@@ -188,9 +188,9 @@ pub fn tables<D: Database>(
         tables.push(PreviewTable {
             name: route.name.to_string(),
             columns: staging
-                .slots
+                .staged
                 .columns()
-                .map(|slot| slot.name.clone())
+                .map(|column| column.name.clone())
                 .collect(),
             new_columns: by_route
                 .flat_map(|routed| routed.growth.new_fields.iter())
@@ -205,9 +205,9 @@ pub fn tables<D: Database>(
 
 fn lacking_value(table: &Table, staging: &Staging, row: &PreviewRow) -> Option<BadRecord> {
     let columns = staging
-        .slots
+        .staged
         .columns()
-        .filter_map(|slot| table.columns.get(slot.column?));
+        .filter_map(|column| table.columns.get(column.table_index?));
     let mut cells = columns.zip(&row.cells).filter(|_| !row.is_delete);
     let (column, _) = cells.find(|(column, cell)| {
         cell.is_none() && column.is_required && matches!(column.absent, Absent::Null)

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use offtake_core::{Keyword, OnRounding, OnTombstone, RowSettings, TableName, TopicName};
 
-use crate::table::Details;
+use crate::table::TableDetails;
 
 /// The column that `deletes: soft` sets.
 pub const DELETED_AT: &str = "_deleted_at";
@@ -149,7 +149,7 @@ impl TargetSettings {
     }
 
     /// These settings as they apply to one table. One without a key only ever gets rows added.
-    pub fn for_table(&self, details: &Details) -> Cow<'_, Self> {
+    pub fn for_table(&self, details: &TableDetails) -> Cow<'_, Self> {
         if !self.may_be_keyless() || !details.primary_key.is_empty() {
             return Cow::Borrowed(self);
         }

@@ -66,8 +66,8 @@ fn changes<D: Database>(
         }
         let staged = bound.staging.iter();
         let key: Vec<_> = staged
-            .flat_map(|staging| staging.slots.key())
-            .map(|slot| slot.name.clone())
+            .flat_map(|staging| staging.staged.key())
+            .map(|column| column.name.clone())
             .collect();
         let change = |before, after| RowChange {
             table: shown.name.clone(),
@@ -117,7 +117,7 @@ fn write(
     if bound
         .staging
         .as_ref()
-        .is_none_or(|staging| staging.slots.skipping.is_none())
+        .is_none_or(|staging| staging.staged.skipping.is_none())
     {
         return bound.write(database, rows, true).map(drop);
     }
@@ -150,9 +150,9 @@ fn stored_rows<D: Database>(
             .iter()
             .map(|cell| cell.strip_prefix('=').map(str::to_owned));
         let row: StoredRow = staging
-            .slots
+            .staged
             .columns()
-            .map(|slot| slot.name.clone())
+            .map(|column| column.name.clone())
             .zip(texts)
             .collect();
         (

@@ -10,7 +10,7 @@ use offtake_engine::{
 use offtake_sink::StoredDeadLetter;
 
 use crate::bad_rows::{self, SearchOrder, Suspect};
-use crate::creation::{self, Evolution, Growth};
+use crate::creation::{self, Evolution, SchemaChange};
 use crate::database::{Attribution, DataError, Database, WriteError, data_error_of};
 use crate::dead_letters::{self, LetterRange};
 use crate::encoder::{TablePlan, TableRows};
@@ -134,7 +134,7 @@ pub struct Evolved {
 
 /// What the tries at one commit have found.
 #[derive(Clone, Copy, Default)]
-pub struct Tries {
+pub struct CommitAttempts {
     /// Of the latest that wrote all rows. A repeat of a commit that has taken effect leaves them.
     pub counts: RowCounts,
     /// The place, among the tables that are written, of the one that has refused its rows.
@@ -152,7 +152,7 @@ pub enum Replayed<'a> {
 
 pub struct Writing<'a, D> {
     pub database: &'a mut D,
-    pub tries: &'a mut Tries,
+    pub attempts: &'a mut CommitAttempts,
     pub position_table: &'a PositionTable,
     pub plan: &'a TablePlan,
     pub request: &'a WriteRequest<'a, TableRows>,
@@ -219,7 +219,7 @@ impl<'a, D: Database> Writing<'a, D> {
                     evolved.has_new_tables = true;
                 }
                 (Some(bound), Some(max_columns)) => {
-                    let mut growth = Growth::default();
+                    let mut growth = SchemaChange::default();
                     let by_route = parts
                         .iter()
                         .flat_map(|part| &part.output.by_route)
@@ -296,12 +296,12 @@ impl<'a, D: Database> Writing<'a, D> {
         if self.begin()? == CommitState::Applied {
             return Ok(Written::AlreadyCommitted);
         }
-        self.tries.counts = RowCounts::default();
+        self.attempts.counts = RowCounts::default();
         for (place, (_, bound, rows)) in self.tables().into_iter().enumerate() {
-            self.tries.refusing_table = Some(place);
-            self.tries.counts += bound.write(self.database, &rows, false)?;
+            self.attempts.refusing_table = Some(place);
+            self.attempts.counts += bound.write(self.database, &rows, false)?;
         }
-        self.tries.refusing_table = None;
+        self.attempts.refusing_table = None;
         Ok(Written::Whole)
     }
 
@@ -410,7 +410,7 @@ impl<'a, D: Database> Writing<'a, D> {
     }
 
     fn search(&mut self, order: SearchOrder) -> Outcome<Vec<BadRecord>> {
-        self.tries.counts = RowCounts::default();
+        self.attempts.counts = RowCounts::default();
         for (place, (route, bound, rows)) in self.tables().into_iter().enumerate() {
             self.advance_and_check_schema(&[])?;
             self.database
@@ -421,7 +421,7 @@ impl<'a, D: Database> Writing<'a, D> {
                     bound.table.name, error.message
                 )));
             }
-            let is_refused = self.tries.refusing_table == Some(place)
+            let is_refused = self.attempts.refusing_table == Some(place)
                 || data_error_of(self.try_rows(bound, &rows))?.is_some();
             if !is_refused {
                 continue;
@@ -458,7 +458,7 @@ impl<'a, D: Database> Writing<'a, D> {
                 .write(database, rows, true)
                 .map(|written| counts = written)
         })?;
-        self.tries.counts += counts;
+        self.attempts.counts += counts;
         Ok(())
     }
 
@@ -468,11 +468,11 @@ impl<'a, D: Database> Writing<'a, D> {
         bound: &BoundTable,
         rows: &'r [RowRef<'a>],
     ) -> Outcome<Vec<Suspect<'r, 'a>>> {
-        if self.tries.has_screening_failed {
+        if self.attempts.has_screening_failed {
             return Ok(Vec::new());
         }
         bad_rows::screen(self.database, (bound, self.plan.settings(route)), rows).map_err(|error| {
-            self.tries.has_screening_failed = true;
+            self.attempts.has_screening_failed = true;
             match error {
                 ConnectorError::Fatal(error) => ConnectorError::Retry(error.message().to_owned()),
                 error => error,

@@ -39,7 +39,12 @@ pub trait ClaimStore: Send {
     fn load(&mut self, key: &str) -> Outcome<Loaded<Self::Version>>;
 
     /// Fails with `OutcomeUnknown` if it may have taken effect.
-    fn replace(&mut self, key: &str, version: Self::Version, claims: &Claims) -> Outcome<Attempt>;
+    fn replace(
+        &mut self,
+        key: &str,
+        version: Self::Version,
+        claims: &Claims,
+    ) -> Outcome<SwapOutcome>;
 
     fn remove(&mut self, key: &str) -> Outcome;
 
@@ -67,7 +72,7 @@ pub struct Loaded<V> {
 
 /// How one try at a change ends.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Attempt {
+pub enum SwapOutcome {
     Done,
     /// Another change came first, which may be an earlier try of this one.
     Conflict,
@@ -137,13 +142,13 @@ impl<S: ClaimStore> SharedPositions<S> {
     pub fn commit(
         &mut self,
         ranges: &[OffsetRange],
-        mut replace: impl FnMut(&mut S, &str, S::Version, &Claims) -> Outcome<Attempt>,
+        mut replace: impl FnMut(&mut S, &str, S::Version, &Claims) -> Outcome<SwapOutcome>,
     ) -> Outcome {
         let committed = self.change(|this| {
             let (version, mut claims) = this.load_own()?;
             let saved = |partition: &Partition| claims.checkpoint.positions.get(partition);
             match CommitState::of(ranges, |partition| Some(saved(partition)?.offset)) {
-                CommitState::Applied => return Ok(Attempt::Done),
+                CommitState::Applied => return Ok(SwapOutcome::Done),
                 CommitState::Fenced => return Err(ConnectorError::Fenced),
                 CommitState::Pending => claims.checkpoint.apply(ranges),
             }
@@ -164,7 +169,7 @@ impl<S: ClaimStore> SharedPositions<S> {
             if edit(&mut version) {
                 this.replace(version, claims)
             } else {
-                Ok(Attempt::Done)
+                Ok(SwapOutcome::Done)
             }
         })
         .map_err(without_doubt)
@@ -212,18 +217,18 @@ impl<S: ClaimStore> SharedPositions<S> {
         Ok(())
     }
 
-    fn replace(&mut self, version: S::Version, mut claims: Claims) -> Outcome<Attempt> {
+    fn replace(&mut self, version: S::Version, mut claims: Claims) -> Outcome<SwapOutcome> {
         claims.advance(self.clock.unix_ms());
         self.store.replace(&self.key, version, &claims)
     }
 
     /// Tries until `attempt` is done.
-    fn change(&mut self, mut attempt: impl FnMut(&mut Self) -> Outcome<Attempt>) -> Outcome {
+    fn change(&mut self, mut attempt: impl FnMut(&mut Self) -> Outcome<SwapOutcome>) -> Outcome {
         let mut lost_replies = 0;
         for tries in 0..MAX_CONFLICTS {
             match attempt(self) {
-                Ok(Attempt::Done) => return Ok(()),
-                Ok(Attempt::Conflict) => {}
+                Ok(SwapOutcome::Done) => return Ok(()),
+                Ok(SwapOutcome::Conflict) => {}
                 Err(ConnectorError::OutcomeUnknown(_)) if lost_replies < MAX_LOST_REPLIES => {
                     lost_replies += 1;
                 }

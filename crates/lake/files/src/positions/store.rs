@@ -12,7 +12,7 @@ use offtake_engine::{
 };
 use offtake_local::Checkpoint;
 
-use super::{Attempt, Claim, ClaimStore, Loaded, SharedPositions, without_doubt};
+use super::{Claim, ClaimStore, Loaded, SharedPositions, SwapOutcome, without_doubt};
 
 /// How often an instance looks whether it has been fenced, and whether its store still answers.
 const CHECK_EVERY: Duration = Duration::from_secs(10);
@@ -78,7 +78,7 @@ impl<S: ClaimStore> SharedPositions<S> {
             if this.claim.as_ref().is_some_and(is_held)
                 && claims.checkpoint.positions.len() == known
             {
-                return Ok(Attempt::Done);
+                return Ok(SwapOutcome::Done);
             }
             if let Some(own) = &mut this.claim {
                 own.is_in_doubt = true;
@@ -88,7 +88,7 @@ impl<S: ClaimStore> SharedPositions<S> {
             claims.take(mine);
             this.offered.push(claims.counter);
             let attempt = this.store.replace(&this.key, loaded.version, &claims)?;
-            if attempt == Attempt::Done {
+            if attempt == SwapOutcome::Done {
                 this.offered.clear();
                 this.claim = Some(Claim {
                     epoch: claims.counter,
@@ -184,7 +184,7 @@ impl<S: ClaimStore> PositionStore for SharedPositions<S> {
         self.change(|this| {
             let loaded = this.store.load(&former_key)?;
             let Some(mut claims) = loaded.claims else {
-                return Ok(Attempt::Done);
+                return Ok(SwapOutcome::Done);
             };
             if let Some(mismatch) = loaded.mismatch {
                 return Err(super::positions_lost(mismatch));

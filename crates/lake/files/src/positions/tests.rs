@@ -22,13 +22,13 @@ struct World {
 }
 
 impl World {
-    fn swap(&mut self, mut version: Version, claims: Claims) -> Attempt {
+    fn swap(&mut self, mut version: Version, claims: Claims) -> SwapOutcome {
         if version.number != self.saved.0.number {
-            return Attempt::Conflict;
+            return SwapOutcome::Conflict;
         }
         version.number += 1;
         self.saved = (version, Some(claims));
-        Attempt::Done
+        SwapOutcome::Done
     }
 
     fn deliver_late_requests(&mut self) {
@@ -67,7 +67,7 @@ impl ClaimStore for Flaky {
         })
     }
 
-    fn replace(&mut self, _key: &str, version: Version, claims: &Claims) -> Outcome<Attempt> {
+    fn replace(&mut self, _key: &str, version: Version, claims: &Claims) -> Outcome<SwapOutcome> {
         let mut world = self.0.lock().unwrap();
         world.deliver_late_requests();
         match world.random.u8(..8) {
@@ -76,7 +76,7 @@ impl ClaimStore for Flaky {
             // The client has sent it twice.
             2 => {
                 world.swap(version, claims.clone());
-                return Ok(Attempt::Conflict);
+                return Ok(SwapOutcome::Conflict);
             }
             _ => return Ok(world.swap(version, claims.clone())),
         }

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use offtake_core::FatalError;
 use offtake_core::text::{file_name, name_of_file, printable};
 use offtake_engine::Outcome;
-use offtake_lake::{Attempt, ClaimStore, Claims, Loaded};
+use offtake_lake::{ClaimStore, Claims, Loaded, SwapOutcome};
 use offtake_local::disk;
 use offtake_s3::{Bucket, UploadId};
 use serde::{Deserialize, Serialize};
@@ -153,7 +153,7 @@ impl ClaimStore for Checkpoints {
         key: &str,
         Version { files, etag }: Version,
         claims: &Claims,
-    ) -> Outcome<Attempt> {
+    ) -> Outcome<SwapOutcome> {
         self.probe()?;
         let json = disk::to_json(&Stored { claims, files });
         let json = json

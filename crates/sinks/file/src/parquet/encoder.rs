@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use offtake_columnar::{ColumnSettings, Evolution, Layout, Routed, RowEncoder};
+use offtake_columnar::{ColumnLayout, ColumnSettings, Evolution, Routed, RowEncoder};
 use offtake_core::text::printable;
 use offtake_core::{Batch, FatalError, Partition, TopicSelection};
 use offtake_engine::{EncodeStats, Encoder, Output};
@@ -44,7 +44,7 @@ pub struct Families {
     /// By slot, an index into `layouts`.
     of_slot: Vec<usize>,
     /// Each with the name of its family.
-    pub layouts: Vec<(String, Arc<Layout>)>,
+    pub layouts: Vec<(String, Arc<ColumnLayout>)>,
 }
 
 impl Families {
@@ -76,7 +76,11 @@ impl Families {
             let columns = plan.columns.for_files(earlier.unwrap_or_default());
             layouts.push((
                 name,
-                Arc::new(Layout::new(&plan.columns, columns, "the Parquet files")?),
+                Arc::new(ColumnLayout::new(
+                    &plan.columns,
+                    columns,
+                    "the Parquet files",
+                )?),
             ));
         }
         Ok(Arc::new(Self {

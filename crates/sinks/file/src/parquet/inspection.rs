@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use offtake_columnar::{Layout, expect_rows, find_rows, preview_table, settle};
+use offtake_columnar::{ColumnLayout, expect_rows, find_rows, preview_table, settle};
 use offtake_core::{Findings, Partition, Positions, TopicSelection};
 use offtake_engine::{BadRecord, ConnectorError, DryRun, Encoder, Outcome, WriteRequest};
 use offtake_sink::{DigestStore, PreviewTable, Verifier};
@@ -44,7 +44,7 @@ pub fn preview(
 pub struct ParquetVerifier {
     plan: Arc<ParquetPlan>,
     readback: Readback,
-    folders: BTreeMap<String, Arc<Layout>>,
+    folders: BTreeMap<String, Arc<ColumnLayout>>,
     digests: Box<dyn DigestStore>,
 }
 

@@ -8,7 +8,7 @@ use offtake_s3::{Http, Signer};
 use serde_json::Value as Json;
 
 use super::{Failure, encoded};
-use crate::config::{Login, OAuthClient};
+use crate::config::{CatalogLogin, OAuthClient};
 
 /// For a token that does not say when it expires. A refusal renews it too.
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(3600);
@@ -22,12 +22,12 @@ pub(super) enum Credentials {
 }
 
 impl Credentials {
-    pub fn new(login: &Login) -> Result<Self, FatalError> {
+    pub fn new(login: &CatalogLogin) -> Result<Self, FatalError> {
         Ok(match login {
-            Login::None => Self::None,
-            Login::Token(token) => Self::Token(token.clone()),
-            Login::OAuth(client) => Self::OAuth(client.clone(), None),
-            Login::SigV4 { service, identity } => {
+            CatalogLogin::None => Self::None,
+            CatalogLogin::Token(token) => Self::Token(token.clone()),
+            CatalogLogin::OAuth(client) => Self::OAuth(client.clone(), None),
+            CatalogLogin::SigV4 { service, identity } => {
                 let signer = Signer::new(&offtake_s3::identity(identity), service);
                 Self::SigV4(signer.map_err(|why| {
                     FatalError::usage(format!("cannot sign for the catalog: {why}"))

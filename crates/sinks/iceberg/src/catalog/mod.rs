@@ -14,14 +14,14 @@ use iceberg::{TableRequirement, TableUpdate};
 use offtake_core::FatalError;
 use offtake_core::text::printable;
 use offtake_engine::{Clock, ConnectorError, Outcome, Stop};
-use offtake_lake::Attempt;
+use offtake_lake::SwapOutcome;
 use offtake_s3::{Http, HttpError};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use self::login::Credentials;
-use crate::config::{CatalogSettings, Login, TableName};
+use crate::config::{CatalogLogin, CatalogSettings, TableName};
 use crate::table::Table;
 
 const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC
@@ -180,7 +180,7 @@ impl Catalog {
     fn failure(&self, what: &str, response: &Response) -> Failure {
         let (url, status) = (&self.settings.url, response.status);
         let mut message = response.error("message");
-        if let Login::Token(token) = &self.settings.login {
+        if let CatalogLogin::Token(token) = &self.settings.login {
             message = message.replace(&token.0, "<hidden>");
         }
         let detail = match status {
@@ -333,7 +333,7 @@ impl Catalog {
         &mut self,
         requirements: &[TableRequirement],
         updates: &[TableUpdate],
-    ) -> Outcome<Attempt> {
+    ) -> Outcome<SwapOutcome> {
         let routes = self.routes()?;
         let request = json!({
             "identifier": {"namespace": self.table.namespace, "name": self.table.name},
@@ -341,9 +341,11 @@ impl Catalog {
             "updates": updates,
         });
         let failure = match self.send(&routes.table, Some(&request)) {
-            Ok(response) if (200..300).contains(&response.status) => return Ok(Attempt::Done),
+            Ok(response) if (200..300).contains(&response.status) => return Ok(SwapOutcome::Done),
             // What has become of the table shows when it is loaded again.
-            Ok(response) if matches!(response.status, 404 | 409) => return Ok(Attempt::Conflict),
+            Ok(response) if matches!(response.status, 404 | 409) => {
+                return Ok(SwapOutcome::Conflict);
+            }
             Ok(response) => self.failure(&format!("commit to {}", self.table), &response),
             Err(failure) => failure,
         };

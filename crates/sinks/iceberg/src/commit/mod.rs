@@ -11,7 +11,7 @@ use iceberg::spec::{
 };
 use iceberg::{TableRequirement, TableUpdate};
 use offtake_engine::{Outcome, fail_point};
-use offtake_lake::Attempt;
+use offtake_lake::SwapOutcome;
 
 use crate::catalog::Catalog;
 use crate::storage::Storage;
@@ -70,7 +70,7 @@ pub fn append(
     table: &Table,
     added: &Added,
     stamp: Stamp,
-) -> Outcome<Attempt> {
+) -> Outcome<SwapOutcome> {
     let metadata = &table.metadata;
     let parent = metadata.current_snapshot();
     let mut earlier = match parent {
@@ -136,7 +136,7 @@ pub fn append(
     fail_point::reach("before-snapshot");
     let attempt = catalog.commit(&requirements, &updates)?;
     fail_point::reach("after-snapshot");
-    if attempt == Attempt::Done && !expired.is_empty() {
+    if attempt == SwapOutcome::Done && !expired.is_empty() {
         // What is left behind does no harm, and the commit has been made.
         let _ = expiry::delete_metadata((catalog, storage), &expired);
     }

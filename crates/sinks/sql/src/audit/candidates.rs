@@ -4,7 +4,7 @@
 use offtake_core::Findings;
 use offtake_engine::Outcome;
 
-use crate::changes::Slots;
+use crate::changes::StagedColumns;
 use crate::database::{Database, WriteError};
 use crate::name::quoted;
 use crate::staging::Staging;
@@ -35,7 +35,7 @@ impl PickCandidates {
         table: String,
         columns: &str,
         key: Vec<String>,
-        slots: &Slots,
+        staged: &StagedColumns,
     ) -> Outcome<Self> {
         let placement = database.ddl().placement("", "");
         database.run(&format!(
@@ -45,13 +45,13 @@ impl PickCandidates {
         Ok(Self {
             table,
             key,
-            ranking: format!("{}, {BATCH} DESC, {PLACE} DESC", slots.ranking()),
-            updated: slots
+            ranking: format!("{}, {BATCH} DESC, {PLACE} DESC", staged.ranking()),
+            updated: staged
                 .columns()
-                .filter(|slot| slot.is_updated)
-                .map(|slot| slot.name.clone())
+                .filter(|column| column.is_updated)
+                .map(|column| column.name.clone())
                 .collect(),
-            has_condition: slots.changes.update_when.is_some() || slots.changes.version.is_some(),
+            has_condition: staged.changes.update_when.is_some() || staged.changes.version.is_some(),
             batches: 0,
         })
     }

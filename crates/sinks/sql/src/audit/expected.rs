@@ -209,7 +209,7 @@ impl ExpectedTable {
                     format!("offtake_rivals_{number}"),
                     &nullable.join(", "),
                     quoted_key,
-                    &staging.slots,
+                    &staging.staged,
                 )
             })
             .transpose()?;

@@ -9,7 +9,7 @@ use offtake_engine::Outcome;
 
 use super::{Suspect, records};
 use crate::changes::own_columns::{Flag, ORDER};
-use crate::changes::{Skipping, Slot, Statements};
+use crate::changes::{Skipping, StagedColumn, Statements};
 use crate::database::{Constraint, ConstraintRule, DataError, Database, WriteError, data_error_of};
 use crate::name::quoted;
 use crate::routing::BoundTable;
@@ -44,7 +44,7 @@ pub fn screen<'r, 'a, D: Database>(
     match bound
         .staging
         .as_ref()
-        .and_then(|staging| staging.slots.skipping)
+        .and_then(|staging| staging.staged.skipping)
     {
         Some(Skipping::OnConflict) => constraints.retain(|constraint| constraint.precedes_keys),
         Some(Skipping::ByKey) => constraints.clear(),
@@ -108,11 +108,11 @@ fn find<D: Database>(
 }
 
 /// Holds for a row whose value for the column is certain to be stored. `None` if none is.
-fn is_known(statements: &Statements<'_>, slot: &Slot) -> Option<String> {
-    let inserts = statements.slots.changes.mode == Mode::Insert;
-    match slot.field {
-        _ if !inserts && !slot.is_key && !slot.is_updated => None,
-        Some(field) if !inserts || slot.default.is_some() => Some(Flag::Fills(field).is_set()),
+fn is_known(statements: &Statements<'_>, column: &StagedColumn) -> Option<String> {
+    let inserts = statements.staged.changes.mode == Mode::Insert;
+    match column.field {
+        _ if !inserts && !column.is_key && !column.is_updated => None,
+        Some(field) if !inserts || column.default.is_some() => Some(Flag::Fills(field).is_set()),
         _ => Some("1 = 1".into()),
     }
 }
@@ -124,8 +124,11 @@ fn queries(
 ) -> Option<Vec<String>> {
     let mut known = vec!["1 = 1".to_owned()];
     for name in &constraint.columns {
-        let slot = statements.slots.columns().find(|slot| slot.name == *name)?;
-        known.push(is_known(statements, slot)?);
+        let column = statements
+            .staged
+            .columns()
+            .find(|column| column.name == *name)?;
+        known.push(is_known(statements, column)?);
     }
     let (rows, known) = (statements.certain_puts()?, known.join(" AND "));
     let columns: Vec<_> = constraint.columns.iter().map(|name| quoted(name)).collect();

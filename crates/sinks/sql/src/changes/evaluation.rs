@@ -1,7 +1,7 @@
 //! From raw rows to the puts and deletes that they stand for.
 
 use super::own_columns::{DELETED, Flag, ORDER, PARENT};
-use super::slots::Slot;
+use super::staged_columns::StagedColumn;
 use super::statements::{Count, MAX_PARTS, Statements, Step, copied, enclosed, list, names, same};
 use super::temporary::Temporary;
 
@@ -13,16 +13,16 @@ impl Statements<'_> {
             return Vec::new();
         };
         let mut steps = self.evaluate(evaluated, "put", |_| true);
-        if self.slots.changes.delete_when.is_some() {
-            steps.extend(self.evaluate(evaluated, "delete", |slot| {
-                slot.is_key || slot.is_version || slot.pick_rank.is_some()
+        if self.staged.changes.delete_when.is_some() {
+            steps.extend(self.evaluate(evaluated, "delete", |column| {
+                column.is_key || column.is_version || column.pick_rank.is_some()
             }));
         }
         if self.presences.deletes > 0 {
-            steps.extend(self.evaluate(evaluated, "tombstone", |slot| {
-                slot.is_key
-                    || slot.is_deletion_time
-                    || (slot.is_version && slot.expression.is_none())
+            steps.extend(self.evaluate(evaluated, "tombstone", |column| {
+                column.is_key
+                    || column.is_deletion_time
+                    || (column.is_version && column.expression.is_none())
             }));
         }
         for parent_key in &self.presences.parent_keys {
@@ -36,9 +36,9 @@ impl Statements<'_> {
         &self,
         evaluated: &Temporary,
         wanted: &str,
-        is_needed: fn(&Slot) -> bool,
+        is_needed: fn(&StagedColumn) -> bool,
     ) -> Vec<Step> {
-        let changes = &self.slots.changes;
+        let changes = &self.staged.changes;
         let [is_kept, deletes] = [(&changes.filter, "1 = 1"), (&changes.delete_when, "1 = 0")]
             .map(|(condition, otherwise)| enclosed(condition.as_deref().unwrap_or(otherwise)));
         // CASE, since nothing else fixes the order in which conditions are tried.
@@ -49,25 +49,28 @@ impl Statements<'_> {
             Flag::Marked.is_set()
         );
         let (mut values, mut parts) = (Vec::new(), String::new());
-        for slot in self.slots.carried().filter(|slot| is_needed(slot)) {
-            let expression = slot.expression.as_deref();
-            let mut value = match self.early_default(slot) {
-                Some(default) => self.value(slot, &enclosed(default)),
-                None => expression.map_or(slot.sql.clone(), enclosed),
+        for column in self.staged.carried().filter(|column| is_needed(column)) {
+            let expression = column.expression.as_deref();
+            let mut value = match self.early_default(column) {
+                Some(default) => self.value(column, &enclosed(default)),
+                None => expression.map_or(column.sql.clone(), enclosed),
             };
-            if slot.expands {
-                let part = format!("\"offtake part {}\"", slot.column.unwrap_or_default());
+            if column.expands {
+                let part = format!(
+                    "\"offtake part {}\"",
+                    column.table_index.unwrap_or_default()
+                );
                 parts += &format!(
                     ", {} AS {part}",
                     std::mem::replace(&mut value, part.clone())
                 );
             }
-            values.push((slot.sql.clone(), value));
+            values.push((column.sql.clone(), value));
         }
-        for (column, value) in copied(self.slots.own_columns()) {
+        for (column, value) in copied(self.staged.own_columns()) {
             let value = match column.as_str() {
                 DELETED if wanted != "put" => "1 = 1".to_owned(),
-                ORDER if self.slots.expands() => {
+                ORDER if self.staged.expands() => {
                     format!("{ORDER} * {MAX_PARTS} + row_number() OVER ()")
                 }
                 _ => value,
@@ -89,16 +92,20 @@ impl Statements<'_> {
     /// Adds a delete for each row, stored or put earlier, that has a record's values in the fields
     /// `parent_key`, and that is not among that record's.
     fn replacement(&self, evaluated: &Temporary, parent_key: &[usize]) -> Vec<Step> {
-        let is_in_parent =
-            |slot: &&Slot| slot.field.is_some_and(|field| parent_key.contains(&field));
-        let parent = || self.slots.key().filter(is_in_parent);
-        let version = self.slots.version().filter(|slot| !slot.is_key);
-        let version_column = version.map_or(String::new(), |slot| format!(", new.{}", slot.sql));
+        let is_in_parent = |column: &&StagedColumn| {
+            column
+                .field
+                .is_some_and(|field| parent_key.contains(&field))
+        };
+        let parent = || self.staged.key().filter(is_in_parent);
+        let version = self.staged.version().filter(|column| !column.is_key);
+        let version_column =
+            version.map_or(String::new(), |column| format!(", new.{}", column.sql));
         let (records, rows) = (self.replacing_rows(parent_key, version), evaluated.rows());
         let with_parent = |table: &str, condition: &str| {
             format!(
                 "SELECT {}, new.{ORDER}{version_column} FROM {records} AS new JOIN {table} AS old ON {} {condition}",
-                list(self.slots.key(), |slot| format!("old.{}", slot.sql)),
+                list(self.staged.key(), |column| format!("old.{}", column.sql)),
                 same(parent())
             )
         };
@@ -114,7 +121,12 @@ impl Statements<'_> {
             with_parent(&first_puts, &is_earlier),
             self.same_key()
         );
-        let mut values = copied(self.slots.key().chain(version).map(|slot| slot.sql.clone()));
+        let mut values = copied(
+            self.staged
+                .key()
+                .chain(version)
+                .map(|column| column.sql.clone()),
+        );
         let order = format!(
             "new.{ORDER} * {MAX_PARTS} + row_number() OVER (ORDER BY new.{ORDER}, {})",
             self.key()
@@ -125,29 +137,29 @@ impl Statements<'_> {
 
     /// The raw rows that replace by `parent_key`, unless `where` has dropped all of their elements.
     /// One without a version takes the highest of its elements.
-    fn replacing_rows(&self, parent_key: &[usize], version: Option<&Slot>) -> String {
+    fn replacing_rows(&self, parent_key: &[usize], version: Option<&StagedColumn>) -> String {
         let raw = self.relations.raw.rows();
         let mut conditions = vec![format!("new.{DELETED}"), Flag::Marked.is_set()];
         let mut columns = vec![format!("new.{ORDER}")];
-        for (slot, field) in self
-            .slots
+        for (column, field) in self
+            .staged
             .key()
-            .filter_map(|slot| Some((slot, slot.field?)))
+            .filter_map(|column| Some((column, column.field?)))
         {
             let is_given = parent_key.contains(&field);
             let not = if is_given { "" } else { "NOT " };
             conditions.push(format!("{not}{}", Flag::Fills(field).is_set()));
-            columns.extend(is_given.then(|| format!("new.{}", slot.sql)));
+            columns.extend(is_given.then(|| format!("new.{}", column.sql)));
         }
         let mut highest = String::new();
-        if let Some(slot @ Slot { sql: name, .. }) = version {
+        if let Some(column @ StagedColumn { sql: name, .. }) = version {
             highest = format!(", max({name}) AS {name}");
-            columns.push(match slot.field {
+            columns.push(match column.field {
                 Some(_) => format!("coalesce(new.{name}, kept.{name}) AS {name}"),
                 None => format!("kept.{name}"),
             });
         }
-        if self.slots.changes.filter.is_some() {
+        if self.staged.changes.filter.is_some() {
             conditions.push(format!(
                 "(kept.{PARENT} IS NOT NULL OR new.{ORDER} NOT IN
                    (SELECT {PARENT} FROM {raw} AS new WHERE {PARENT} IS NOT NULL))"
@@ -166,7 +178,7 @@ impl Statements<'_> {
     /// Keeps each key's greatest row by `pick_by`, and of equal ones the last.
     pub fn picking(&self) -> Option<Step> {
         let evaluated = self.relations.evaluated.as_ref()?;
-        let ranking = Some(self.slots.ranking()).filter(|ranking| !ranking.is_empty())?;
+        let ranking = Some(self.staged.ranking()).filter(|ranking| !ranking.is_empty())?;
         Some(Step::run(format!(
             "DELETE FROM {} WHERE {ORDER} IN (SELECT {ORDER} FROM
                (SELECT {ORDER}, row_number() OVER (PARTITION BY {} ORDER BY {ranking}, {ORDER} \
@@ -191,7 +203,7 @@ impl Statements<'_> {
             self.relations.target,
             self.same_key(),
             Flag::Marked.is_set(),
-            names(self.slots.key().take(1))
+            names(self.staged.key().take(1))
         )
     }
 }

@@ -2,13 +2,13 @@
 
 use super::own_columns::ORDER;
 use super::presence::Presence;
-use super::slots::{Skipping, Slot};
+use super::staged_columns::{Skipping, StagedColumn};
 use super::statements::{Count, Statements, Step, enclosed, list, names, same};
 
 impl Statements<'_> {
     /// All that `mode: insert` takes.
     pub fn inserts(&self) -> Vec<Step> {
-        let skipping = self.slots.skipping;
+        let skipping = self.staged.skipping;
         if skipping == Some(Skipping::ByKey) {
             let mut steps = self.evaluation();
             steps.extend(self.without_duplicates());
@@ -16,13 +16,14 @@ impl Statements<'_> {
             return steps;
         }
         // No row depends on another, so one statement evaluates and writes them.
-        let filter = self.slots.changes.filter.as_deref();
+        let filter = self.staged.changes.filter.as_deref();
         let rows = format!(
             "{} AS new WHERE {}",
             self.relations.raw.rows(),
             enclosed(filter.unwrap_or("1 = 1"))
         );
-        let mut insert = self.insert_values(&rows, |slot| slot.expression.as_deref().map(enclosed));
+        let mut insert =
+            self.insert_values(&rows, |column| column.expression.as_deref().map(enclosed));
         if skipping.is_some() {
             insert += " ON CONFLICT DO NOTHING";
         }
@@ -34,9 +35,9 @@ impl Statements<'_> {
     /// Removes the evaluated rows whose key a stored or an earlier one has. NULL equals nothing.
     fn without_duplicates(&self) -> Option<Step> {
         let evaluated = self.relations.evaluated.as_ref()?;
-        let (key, rows) = (|| self.slots.unique_key(), evaluated.rows());
+        let (key, rows) = (|| self.staged.unique_key(), evaluated.rows());
         let is_given: Vec<_> = key()
-            .map(|slot| format!("{} IS NOT NULL", slot.sql))
+            .map(|column| format!("{} IS NOT NULL", column.sql))
             .collect();
         Some(Step::run(format!(
             "DELETE FROM {} WHERE {ORDER} IN (
@@ -59,7 +60,7 @@ impl Statements<'_> {
             "(SELECT new.* FROM {net} AS new LEFT JOIN {} AS old ON {} WHERE old.{} IS NULL {})",
             self.relations.target,
             self.same_key(),
-            names(self.slots.key().take(1)),
+            names(self.staged.key().take(1)),
             self.sql.optimization_fence()
         );
         // A rule runs the query again after the insert, when it would find no row unmatched.
@@ -74,29 +75,34 @@ impl Statements<'_> {
     }
 
     fn insert(&self, rows: &str) -> Step {
-        let insert = self.insert_values(&format!("{rows} AS new"), |slot| {
-            self.early_default(slot)
-                .map(|_| format!("new.{}", slot.sql))
+        let insert = self.insert_values(&format!("{rows} AS new"), |column| {
+            self.early_default(column)
+                .map(|_| format!("new.{}", column.sql))
         });
         Step::Run(Count::Inserted, insert)
     }
 
-    fn insert_values(&self, from: &str, computed: impl Fn(&Slot) -> Option<String>) -> String {
+    fn insert_values(
+        &self,
+        from: &str,
+        computed: impl Fn(&StagedColumn) -> Option<String>,
+    ) -> String {
         // An INSERT needs some column, even for rows that fill none.
         let any = usize::from(self.written().next().is_none());
-        let slots = || self.written().chain(self.slots.columns().take(any));
-        let given = |slot: &Slot| match (&slot.default, self.presences.of_slot(slot)) {
-            (Some(default), _) => self.value(slot, &enclosed(default)),
-            // What a row leaves out is staged as NULL, and a wide statement is slow to plan.
-            (None, Presence::Varies(_)) => format!("new.{}", slot.sql),
-            (None, _) => self.value(slot, "NULL"),
-        };
-        let value = |slot: &Slot| computed(slot).unwrap_or_else(|| given(slot));
+        let staged = || self.written().chain(self.staged.columns().take(any));
+        let given =
+            |column: &StagedColumn| match (&column.default, self.presences.of_column(column)) {
+                (Some(default), _) => self.value(column, &enclosed(default)),
+                // What a row leaves out is staged as NULL, and a wide statement is slow to plan.
+                (None, Presence::Varies(_)) => format!("new.{}", column.sql),
+                (None, _) => self.value(column, "NULL"),
+            };
+        let value = |column: &StagedColumn| computed(column).unwrap_or_else(|| given(column));
         format!(
             "INSERT INTO {} ({}) SELECT {} FROM {from} ORDER BY {ORDER}",
             self.relations.target,
-            names(slots()),
-            list(slots(), value)
+            names(staged()),
+            list(staged(), value)
         )
     }
 }

@@ -11,12 +11,12 @@ mod listing;
 pub mod own_columns;
 mod presence;
 mod rounds;
-mod slots;
+mod staged_columns;
 mod statements;
 mod temporary;
 mod walk;
 
 pub use self::presence::Presences;
-pub use self::slots::{Skipping, Slot, Slots, mentions};
+pub use self::staged_columns::{Skipping, StagedColumn, StagedColumns, mentions};
 pub use self::statements::{ChangeSql, Count, Relations, Statements, Step, enclosed, list, names};
 pub use self::temporary::{Temporary, TemporaryPart};

@@ -1,6 +1,6 @@
 //! Which columns the rows of one commit fill.
 
-use super::slots::{Slot, Slots};
+use super::staged_columns::{StagedColumn, StagedColumns};
 use crate::table::{Mark, RowRef, Table};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,9 +24,9 @@ pub struct Presences {
 }
 
 impl Presences {
-    pub fn of(slots: &Slots, rows: &[RowRef<'_>]) -> Self {
+    pub fn of(staged: &StagedColumns, rows: &[RowRef<'_>]) -> Self {
         let rows = rows.iter().filter(|row| !row.is_truncate());
-        let (rows, fields) = (&rows.copied().collect::<Vec<_>>(), slots.fields().count());
+        let (rows, fields) = (&rows.copied().collect::<Vec<_>>(), staged.fields().count());
         let (mut absences, mut puts) = (vec![0; fields + 1], 0);
         for (absent, run) in Table::runs(rows) {
             // What a put lacks last is the mark of a delete.
@@ -37,20 +37,22 @@ impl Presences {
                     .for_each(|&field| absences[field] += run.len());
             }
         }
-        let presence = |(field, slot): (usize, &Slot)| match absences[field] {
-            _ if slot.is_key || slot.is_version || slot.column.is_none() => Presence::Always,
+        let presence = |(field, column): (usize, &StagedColumn)| match absences[field] {
+            _ if column.is_key || column.is_version || column.table_index.is_none() => {
+                Presence::Always
+            }
             0 => Presence::Always,
             count if count == puts => Presence::Never,
             _ => Presence::Varies(field),
         };
         let mut presences = Self {
-            by_field: slots.fields().enumerate().map(presence).collect(),
+            by_field: staged.fields().enumerate().map(presence).collect(),
             puts,
             deletes: rows.len() - puts,
             parent_keys: Vec::new(),
             needs_stored_rows: false,
         };
-        let key: Vec<_> = slots.key().filter_map(|slot| slot.field).collect();
+        let key: Vec<_> = staged.key().filter_map(|column| column.field).collect();
         for row in rows {
             match row.mark() {
                 Some(Mark::NeedsStoredRow) => presences.needs_stored_rows = true,
@@ -71,17 +73,21 @@ impl Presences {
     }
 
     /// For statements that use every expression.
-    pub fn of_anything(slots: &Slots) -> Self {
-        let parent_key = slots.parent_key().filter_map(|slot| slot.field).collect();
+    pub fn of_anything(staged: &StagedColumns) -> Self {
+        let parent_key = staged
+            .parent_key()
+            .filter_map(|column| column.field)
+            .collect();
         Self {
-            deletes: usize::from(slots.key().next().is_some()),
-            parent_keys: Vec::from_iter(slots.replaces_rows().then_some(parent_key)),
-            ..Self::of(slots, &[])
+            deletes: usize::from(staged.key().next().is_some()),
+            parent_keys: Vec::from_iter(staged.replaces_rows().then_some(parent_key)),
+            ..Self::of(staged, &[])
         }
     }
 
-    pub fn of_slot(&self, slot: &Slot) -> Presence {
-        slot.field
+    pub fn of_column(&self, column: &StagedColumn) -> Presence {
+        column
+            .field
             .map_or(Presence::Always, |field| self.by_field[field])
     }
 }

@@ -2,7 +2,7 @@
 
 use super::own_columns::{DELETED, FIRST, FOLLOWS, NEXT, ORDER, ROUND};
 use super::presence::Presence;
-use super::slots::Slot;
+use super::staged_columns::StagedColumn;
 use super::statements::{Count, Relations, Statements, Step, copied, enclosed, list, names};
 use super::temporary::Temporary;
 use crate::settings::Mode;
@@ -16,7 +16,7 @@ impl Statements<'_> {
         self.relations
             .rounds
             .as_ref()
-            .filter(|_| self.slots.changes.update_when.is_some() || self.has_deletes())
+            .filter(|_| self.staged.changes.update_when.is_some() || self.has_deletes())
     }
 
     /// Each delete of a key begins a round. Under an `update_when` that cannot be walked through,
@@ -26,14 +26,15 @@ impl Statements<'_> {
     pub fn rounding(&self) -> Option<(Vec<Step>, String)> {
         let rounds = self.rounds()?;
         let over = format!("OVER (PARTITION BY {} ORDER BY {ORDER})", self.key());
-        let number = if self.slots.changes.update_when.is_some() && !self.slots.walks {
-            format!("row_number() {over}")
-        } else {
-            format!("1 + count({DELETED}) {over}")
-        };
+        let number =
+            if self.staged.changes.update_when.is_some() && !self.staged.evaluates_recursively {
+                format!("row_number() {over}")
+            } else {
+                format!("1 + count({DELETED}) {over}")
+            };
         let mut values = self.whole_row();
         values.push((ROUND.into(), number));
-        if self.slots.walks {
+        if self.staged.evaluates_recursively {
             let put = format!("CASE WHEN {DELETED} IS NULL THEN 1 END");
             values.push((NEXT.into(), format!("lead({ORDER}) {over}")));
             values.push((FOLLOWS.into(), format!("{put} * lag({put}) {over}")));
@@ -50,7 +51,7 @@ impl Statements<'_> {
 
     /// Without rounds, the first is all there is. It leaves out the puts that [`Self::walk`] is for.
     pub fn round(&self, round: usize) -> Vec<Step> {
-        let changes = &self.slots.changes;
+        let changes = &self.staged.changes;
         let rows = match self.rounds() {
             Some(rounds) => format!(
                 "(SELECT * FROM {} AS new WHERE {ROUND} = {round} AND {FOLLOWS} IS NULL)",
@@ -86,7 +87,7 @@ impl Statements<'_> {
 
     /// Or else the rounds count those that take effect.
     pub fn applies_every_put(&self) -> bool {
-        let changes = &self.slots.changes;
+        let changes = &self.staged.changes;
         changes.mode == Mode::Upsert
             && changes.version.is_none()
             && changes.update_when.is_none()
@@ -95,7 +96,7 @@ impl Statements<'_> {
 
     /// The puts that would be written whatever became of the others, if that can be told.
     pub fn certain_puts(&self) -> Option<String> {
-        let changes = &self.slots.changes;
+        let changes = &self.staged.changes;
         let may_lose_row = changes.mode == Mode::Update && self.has_deletes();
         if changes.update_when.is_some() || !changes.pick_by.is_empty() || may_lose_row {
             return None;
@@ -110,31 +111,31 @@ impl Statements<'_> {
     }
 
     fn with_effect(&self, puts: &str) -> String {
-        if self.slots.changes.mode != Mode::Update {
+        if self.staged.changes.mode != Mode::Update {
             return puts.to_owned();
         }
         format!(
             "(SELECT * FROM {puts} AS new WHERE ({}) IN (SELECT {} FROM {}))",
             self.key(),
-            names(self.slots.key()),
+            names(self.staged.key()),
             self.relations.target
         )
     }
 
     /// Holds for a row that is no older than the stored one.
     fn is_current(&self) -> Option<String> {
-        self.slots
+        self.staged
             .version()
-            .map(|slot| format!("(old.{0} > new.{0}) IS NOT TRUE", slot.sql))
+            .map(|column| format!("(old.{0} > new.{0}) IS NOT TRUE", column.sql))
     }
 
     fn delete(&self, rows: &str) -> Step {
         let (target, same_key) = (&self.relations.target, self.same_key());
         let is_current = self.is_current();
-        let sql = if let Some(Slot { sql: time, .. }) = self.slots.deletion_time() {
-            let version = self.slots.version();
+        let sql = if let Some(StagedColumn { sql: time, .. }) = self.staged.deletion_time() {
+            let version = self.staged.version();
             let version =
-                version.map(|slot| format!(", {0} = coalesce(new.{0}, old.{0})", slot.sql));
+                version.map(|column| format!(", {0} = coalesce(new.{0}, old.{0})", column.sql));
             format!(
                 "UPDATE {target} AS old SET {time} = coalesce(new.{time}, {}){} FROM {rows} AS new
                  WHERE {same_key} AND new.{DELETED} AND old.{time} IS NULL AND {}",
@@ -148,7 +149,7 @@ impl Statements<'_> {
             format!(
                 "DELETE FROM {target} WHERE ({}) IN (SELECT {} FROM {rows} AS new {} WHERE \
                  new.{DELETED})",
-                names(self.slots.key()),
+                names(self.staged.key()),
                 self.key(),
                 of_current.unwrap_or_default()
             )
@@ -174,8 +175,8 @@ impl Statements<'_> {
 
     /// Leaves out the rows that are older than the stored one, or than one before them.
     fn unsurpassed(&self, puts: String) -> String {
-        let (Some(Slot { sql: version, .. }), Some(is_current)) =
-            (self.slots.version(), self.is_current())
+        let (Some(StagedColumn { sql: version, .. }), Some(is_current)) =
+            (self.staged.version(), self.is_current())
         else {
             return puts;
         };
@@ -191,8 +192,9 @@ impl Statements<'_> {
 
     /// Whether a key's last row says all that there is to say of it.
     pub fn is_last_row_enough(&self) -> bool {
-        self.written().all(|slot| {
-            self.presences.of_slot(slot) == Presence::Always && (slot.is_key || slot.is_updated)
+        self.written().all(|column| {
+            self.presences.of_column(column) == Presence::Always
+                && (column.is_key || column.is_updated)
         })
     }
 
@@ -208,8 +210,8 @@ impl Statements<'_> {
     }
 
     pub(super) fn net_columns(&self) -> Vec<(String, String)> {
-        let written = self.written().map(|slot| slot.sql.clone());
-        copied(written.chain(self.slots.own_columns()))
+        let written = self.written().map(|column| column.sql.clone());
+        copied(written.chain(self.staged.own_columns()))
     }
 
     /// Adds the steps that leave one row for each key of `puts`, and returns those rows.
@@ -223,7 +225,7 @@ impl Statements<'_> {
         };
         steps.extend(net.clear().filter(|_| round > 1));
         // A fence keeps the target's join last. An earlier one would put out both rows' columns.
-        let is_wide = self.slots.carried().count() > MAX_JOINED_COLUMNS / 2;
+        let is_wide = self.staged.carried().count() > MAX_JOINED_COLUMNS / 2;
         let fence = if is_wide {
             self.sql.optimization_fence()
         } else {
@@ -242,16 +244,16 @@ impl Statements<'_> {
             "SELECT {ORDER}, min({ORDER}) OVER (PARTITION BY {}) FROM {puts} AS new ORDER BY 2, 1",
             self.key()
         )));
-        if !self.slots.has_expressions() {
+        if !self.staged.has_expressions() {
             return rows;
         }
-        let values = list(self.written(), |slot| match slot.field {
-            Some(_) => format!("new.{}", slot.sql),
-            None if slot.is_updated || slot.is_key => format!("latest.{}", slot.sql),
-            None => format!("earliest.{}", slot.sql),
+        let values = list(self.written(), |column| match column.field {
+            Some(_) => format!("new.{}", column.sql),
+            None if column.is_updated || column.is_key => format!("latest.{}", column.sql),
+            None => format!("earliest.{}", column.sql),
         });
         let own: String = self
-            .slots
+            .staged
             .own_columns()
             .map(|own| format!(", new.{own}"))
             .collect();
@@ -265,7 +267,7 @@ impl Statements<'_> {
 
     /// What must hold for a row to update the stored one with its key.
     pub(super) fn update_conditions(&self) -> impl Iterator<Item = String> {
-        let update_when = self.slots.changes.update_when.as_deref().map(enclosed);
+        let update_when = self.staged.changes.update_when.as_deref().map(enclosed);
         self.is_current().into_iter().chain(update_when)
     }
 
@@ -276,13 +278,13 @@ impl Statements<'_> {
     }
 
     pub(super) fn update(&self, net: &str, condition: &str) -> Option<String> {
-        let assign = |slot: &Slot| {
-            let old = format!("old.{}", slot.sql);
-            format!("{} = {}", slot.sql, self.value(slot, &old))
+        let assign = |column: &StagedColumn| {
+            let old = format!("old.{}", column.sql);
+            format!("{} = {}", column.sql, self.value(column, &old))
         };
         let assigned = self
             .written()
-            .filter(|slot| slot.is_updated && !slot.is_placing);
+            .filter(|column| column.is_updated && !column.needs_delete_and_insert);
         let assignments = Some(list(assigned, assign)).filter(|list| !list.is_empty())?;
         let stays = self
             .sql

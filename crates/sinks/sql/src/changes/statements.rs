@@ -3,7 +3,7 @@
 
 use super::own_columns::{Flag, ORDER};
 use super::presence::{Presence, Presences};
-use super::slots::{Skipping, Slot, Slots};
+use super::staged_columns::{Skipping, StagedColumn, StagedColumns};
 use super::temporary::Temporary;
 
 /// The tables involved.
@@ -19,7 +19,7 @@ pub struct Relations {
 }
 
 pub struct Statements<'a> {
-    pub slots: &'a Slots,
+    pub staged: &'a StagedColumns,
     pub relations: &'a Relations,
     pub presences: &'a Presences,
     pub sql: &'static dyn ChangeSql,
@@ -105,8 +105,8 @@ pub trait ChangeSql {
         format!("CROSS JOIN {rows} AS new ON {condition}")
     }
 
-    /// `value` with just the type of `slot`, as a recursive query needs it.
-    fn typed(&self, value: String, _slot: &Slot) -> String {
+    /// `value` with just the type of `column`, as a recursive query needs it.
+    fn typed(&self, value: String, _slot: &StagedColumn) -> String {
         value
     }
 
@@ -137,12 +137,15 @@ pub trait ChangeSql {
 /// part.
 pub(super) const MAX_PARTS: u64 = 1 << 32;
 
-pub fn list<'s>(slots: impl Iterator<Item = &'s Slot>, each: impl Fn(&Slot) -> String) -> String {
-    slots.map(each).collect::<Vec<_>>().join(", ")
+pub fn list<'s>(
+    columns: impl Iterator<Item = &'s StagedColumn>,
+    each: impl Fn(&StagedColumn) -> String,
+) -> String {
+    columns.map(each).collect::<Vec<_>>().join(", ")
 }
 
-pub fn names<'s>(slots: impl Iterator<Item = &'s Slot>) -> String {
-    list(slots, |slot| slot.sql.clone())
+pub fn names<'s>(columns: impl Iterator<Item = &'s StagedColumn>) -> String {
+    list(columns, |column| column.sql.clone())
 }
 
 /// The line break ends any comment in it.
@@ -157,24 +160,24 @@ pub(super) fn copied(columns: impl Iterator<Item = String>) -> Vec<(String, Stri
 }
 
 /// Holds where `old` and `new` agree in these columns.
-pub(super) fn same<'s>(slots: impl Iterator<Item = &'s Slot>) -> String {
-    let each = slots.map(|slot| format!("old.{0} = new.{0}", slot.sql));
+pub(super) fn same<'s>(columns: impl Iterator<Item = &'s StagedColumn>) -> String {
+    let each = columns.map(|column| format!("old.{0} = new.{0}", column.sql));
     each.collect::<Vec<_>>().join(" AND ")
 }
 
 impl Statements<'_> {
     pub fn key(&self) -> String {
-        list(self.slots.key(), |slot| format!("new.{}", slot.sql))
+        list(self.staged.key(), |column| format!("new.{}", column.sql))
     }
 
     pub fn same_key(&self) -> String {
-        same(self.slots.key())
+        same(self.staged.key())
     }
 
     pub(super) fn has_deletes(&self) -> bool {
         self.presences.deletes > 0
             || !self.presences.parent_keys.is_empty()
-            || self.slots.changes.delete_when.is_some()
+            || self.staged.changes.delete_when.is_some()
     }
 
     pub fn evaluated(&self) -> String {
@@ -187,41 +190,42 @@ impl Statements<'_> {
 
     /// What an evaluated row's [`ORDER`] is divided by to give that of its raw row.
     pub fn parts_per_row(&self) -> u64 {
-        let expands = self.relations.evaluated.is_some() && self.slots.expands();
+        let expands = self.relations.evaluated.is_some() && self.staged.expands();
         if expands { MAX_PARTS } else { 1 }
     }
 
     /// All columns of an evaluated row.
     pub(super) fn whole_row(&self) -> Vec<(String, String)> {
-        let carried = self.slots.carried().map(|slot| slot.sql.clone());
-        copied(carried.chain(self.slots.own_columns()))
+        let carried = self.staged.carried().map(|column| column.sql.clone());
+        copied(carried.chain(self.staged.own_columns()))
     }
 
-    pub fn written(&self) -> impl Iterator<Item = &Slot> {
-        self.slots.columns().filter(|slot| {
-            self.presences.of_slot(slot) != Presence::Never || self.early_default(slot).is_some()
+    pub fn written(&self) -> impl Iterator<Item = &StagedColumn> {
+        self.staged.columns().filter(|column| {
+            self.presences.of_column(column) != Presence::Never
+                || self.early_default(column).is_some()
         })
     }
 
     /// The default of a column by which duplicates are told, which evaluated rows need already. The
     /// numbers of a sequence never repeat.
-    pub(super) fn early_default<'s>(&self, slot: &'s Slot) -> Option<&'s str> {
-        let is_compared = slot.is_unique && self.slots.skipping == Some(Skipping::ByKey);
-        let default = slot.default.as_deref();
+    pub(super) fn early_default<'s>(&self, column: &'s StagedColumn) -> Option<&'s str> {
+        let is_compared = column.is_unique && self.staged.skipping == Some(Skipping::ByKey);
+        let default = column.default.as_deref();
         default.filter(|default| {
-            is_compared && slot.expression.is_none() && !default.starts_with("nextval(")
+            is_compared && column.expression.is_none() && !default.starts_with("nextval(")
         })
     }
 
     /// The new row's value for a column, or `otherwise` if the row leaves it out.
-    pub fn value(&self, slot: &Slot, otherwise: &str) -> String {
-        match self.presences.of_slot(slot) {
-            Presence::Always => format!("new.{}", slot.sql),
+    pub fn value(&self, column: &StagedColumn, otherwise: &str) -> String {
+        match self.presences.of_column(column) {
+            Presence::Always => format!("new.{}", column.sql),
             Presence::Never => otherwise.to_owned(),
             Presence::Varies(field) => format!(
                 "CASE WHEN {} THEN new.{} ELSE {otherwise} END",
                 Flag::Fills(field).is_set(),
-                slot.sql
+                column.sql
             ),
         }
     }

@@ -4,7 +4,7 @@
 //! the next. Those that pass are then merged like any others.
 
 use super::own_columns::{DELETED, FOLLOWS, NEXT, ORDER, ROUND};
-use super::slots::{Slot, mentions};
+use super::staged_columns::{StagedColumn, mentions};
 use super::statements::{Count, Statements, Step};
 
 const WALK: &str = "\"offtake walk\"";
@@ -24,25 +24,29 @@ impl Statements<'_> {
     }
 
     fn passing_rows(&self, round: usize) -> Option<String> {
-        let condition = self.slots.changes.update_when.as_deref()?;
-        let rows = self.rounds().filter(|_| self.slots.walks)?.rows();
+        let condition = self.staged.changes.update_when.as_deref()?;
+        let rows = self
+            .rounds()
+            .filter(|_| self.staged.evaluates_recursively)?
+            .rows();
         let conditions: Vec<_> = self.update_conditions().collect();
         let passes = format!("({}) IS TRUE", conditions.join(" AND "));
         let (mut names, mut stored, mut next) = (String::new(), String::new(), String::new());
-        let is_read = |slot: &&Slot| slot.is_version || mentions(condition, &slot.name);
-        for slot in self.slots.columns().filter(is_read) {
-            let old = format!("old.{}", slot.sql);
-            let after = if slot.is_updated {
+        let is_read =
+            |column: &&StagedColumn| column.is_version || mentions(condition, &column.name);
+        for column in self.staged.columns().filter(is_read) {
+            let old = format!("old.{}", column.sql);
+            let after = if column.is_updated {
                 format!(
                     "CASE WHEN {passes} THEN {} ELSE {old} END",
-                    self.value(slot, &old)
+                    self.value(column, &old)
                 )
             } else {
                 old.clone()
             };
-            names += &format!(", {}", slot.sql);
-            stored += &format!(", {}", self.sql.typed(old, slot));
-            next += &format!(", {}", self.sql.typed(after, slot));
+            names += &format!(", {}", column.sql);
+            stored += &format!(", {}", self.sql.typed(old, column));
+            next += &format!(", {}", self.sql.typed(after, column));
         }
         let row_at = |order: &str| {
             let condition = format!("new.{ROUND} = {round} AND new.{ORDER} = old.{order}");

@@ -13,7 +13,7 @@ use super::error::{AppendError, WriteError};
 use super::position_sql::{Epochs, PositionRows, PositionSql};
 use crate::changes::ChangeSql;
 use crate::name::Name;
-use crate::table::{Answer, Details, RowRef, Table, UniqueKey};
+use crate::table::{Answer, RowRef, Table, TableDetails, UniqueKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Durability {
@@ -63,7 +63,7 @@ pub trait Describe {
     fn table(&mut self, name: &Name, signature: Answer) -> Outcome<Table>;
 
     /// Fails with `SchemaChanged` if the table no longer has these columns.
-    fn details(&mut self, table: &Table) -> Outcome<Details>;
+    fn details(&mut self, table: &Table) -> Outcome<TableDetails>;
 
     /// Those that have one of these names, in any schema.
     fn functions(&mut self, _names: &[String]) -> Outcome<Vec<SqlFunction>> {

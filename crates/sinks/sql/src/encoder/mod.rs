@@ -13,7 +13,7 @@ use offtake_formats::{Naming, Sample, Seen};
 
 use self::router::Router;
 use self::writer::Writer;
-use crate::creation::Growth;
+use crate::creation::SchemaChange;
 use crate::name::Name;
 use crate::notices::Notices;
 use crate::partitions::Days;
@@ -32,7 +32,7 @@ pub struct TablePlan {
     pub needs_versions: bool,
     pub bad_lines: BadLines,
     /// By route, why a truncate has no place in the order of its table's changes, if it has none.
-    pub disorders: Vec<Option<&'static str>>,
+    pub truncate_blockers: Vec<Option<&'static str>>,
     pub notices: Arc<Notices>,
 }
 
@@ -124,7 +124,7 @@ pub struct RouteRows {
     pub route: usize,
     pub rows: Rows,
     /// What `evolve` has to change first.
-    pub growth: Growth,
+    pub growth: SchemaChange,
     /// Those that need a partition.
     pub days: Days,
 }

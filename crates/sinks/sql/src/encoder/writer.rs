@@ -8,12 +8,12 @@ use offtake_engine::EncodeStats;
 use offtake_formats::{Change, FormatError, Loss, Row, RowReader, Sample, Seen, Type};
 
 use super::{RouteRows, TablePlan};
-use crate::creation::Growth;
+use crate::creation::SchemaChange;
 use crate::partitions::{self, Days};
 use crate::routing::{BoundTable, Route};
 use crate::shortcut::ShortcutWriter;
 use crate::staging::{Restatements, Staging};
-use crate::table::{Misfit, RowBuffer, Rows};
+use crate::table::{CellMismatch, RowBuffer, Rows};
 
 pub enum Writer<'a> {
     Rows(Box<RowReader<'a>>, Box<RowWriter<'a>>),
@@ -28,11 +28,11 @@ pub struct RowWriter<'a> {
     restatements: Restatements,
     shortcut: Option<ShortcutWriter<'a>>,
     needs_versions: bool,
-    disorder: Option<&'static str>,
+    truncate_blocker: Option<&'static str>,
     widens: bool,
     /// The latest that the columns have been compared with.
     schema: Option<Arc<Type>>,
-    growth: Growth,
+    growth: SchemaChange,
     /// Each with the first of a run of rows that has it.
     days: Vec<(usize, i64)>,
     /// How many rows there were before the latest record.
@@ -56,10 +56,10 @@ impl<'a> Writer<'a> {
             restatements: Restatements::default(),
             shortcut: shortcut.map(|shortcut| ShortcutWriter::new(shortcut, buffer())),
             needs_versions: plan.needs_versions,
-            disorder: plan.disorders[index],
+            truncate_blocker: plan.truncate_blockers[index],
             widens: plan.settings(route).widens,
             schema: None,
-            growth: Growth::default(),
+            growth: SchemaChange::default(),
             days: Vec::new(),
             earlier_rows: 0,
         };
@@ -126,7 +126,7 @@ impl<'a> Writer<'a> {
             Self::Missing(mut sample) => (
                 sample.take_advice(),
                 RowBuffer::default().finish(),
-                Growth::default(),
+                SchemaChange::default(),
             ),
         };
         for advice in &advice {
@@ -202,10 +202,10 @@ impl RowWriter<'_> {
         let is_insert = matches!(row.change, Change::Put | Change::Create)
             && !row.has_key()
             && row.says_its_operation();
-        Err(Box::new(match (row.change, self.disorder) {
+        Err(Box::new(match (row.change, self.truncate_blocker) {
             (Change::Truncate, Some(why)) => FormatError::UnorderedTruncation(why),
             (Change::Truncate, None) => return Ok(()),
-            _ if staging.slots.changes.is_keyless && !is_insert => {
+            _ if staging.staged.changes.is_keyless && !is_insert => {
                 FormatError::NeedsKey(self.bound.table.name.to_string())
             }
             (Change::Delete | Change::Replace, _)
@@ -244,19 +244,20 @@ impl RowWriter<'_> {
         plan: &TablePlan,
         route: &Route,
         stats: &mut EncodeStats,
-    ) -> (Rows, Growth) {
+    ) -> (Rows, SchemaChange) {
         let is_ignored = plan.settings(route).on_rounding == OnRounding::Ignore;
         let mut losses = HashSet::new();
         // A schema knows the size better than a value does. If it is wrong, the next try shows that.
         let declared = self.growth.wider_types.clone();
-        for (_, column, misfit) in &self.buffer.misfits {
-            match misfit {
-                Misfit::Needs(_) if declared.contains_key(&self.bound.fields()[*column].name) => {}
-                Misfit::Needs(wider) => {
+        for (_, column, mismatch) in &self.buffer.mismatches {
+            match mismatch {
+                CellMismatch::Needs(_)
+                    if declared.contains_key(&self.bound.fields()[*column].name) => {}
+                CellMismatch::Needs(wider) => {
                     self.growth.widen(&self.bound.fields()[*column].name, wider)
                 }
-                Misfit::Loss(Loss::Rounded) if is_ignored => {}
-                Misfit::Loss(loss) => {
+                CellMismatch::Loss(Loss::Rounded) if is_ignored => {}
+                CellMismatch::Loss(loss) => {
                     stats.rounded_values += u64::from(*loss == Loss::Rounded);
                     losses.insert((*column, *loss));
                 }
@@ -270,7 +271,7 @@ impl RowWriter<'_> {
             .bound
             .staging
             .as_ref()
-            .is_some_and(|staging| staging.slots.changes.is_keyless)
+            .is_some_and(|staging| staging.staged.changes.is_keyless)
         {
             plan.notices.warn_of_no_key(&route.name);
         }

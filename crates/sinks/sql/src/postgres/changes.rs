@@ -2,7 +2,7 @@
 
 use super::connection::Postgres;
 use crate::changes::own_columns::ORDER;
-use crate::changes::{ChangeSql, Count, Slot, Statements, Step, list, names};
+use crate::changes::{ChangeSql, Count, StagedColumn, Statements, Step, list, names};
 use crate::database::ApplyChanges;
 use crate::settings::Mode;
 
@@ -70,8 +70,8 @@ impl ChangeSql for Flavor {
     fn with_size_hint(&self, statements: &Statements<'_>, rows: &str) -> String {
         if *self == Self::Postgres
             && statements.raw_rows < MANY_ROWS
-            && !statements.slots.has_expressions()
-            && !statements.slots.expands()
+            && !statements.staged.has_expressions()
+            && !statements.staged.expands()
         {
             format!(
                 "(SELECT * FROM {rows} AS new LIMIT {})",
@@ -98,8 +98,12 @@ impl ChangeSql for Flavor {
         )
     }
 
-    fn typed(&self, value: String, slot: &Slot) -> String {
-        let declared = slot.declared.split(" COLLATE ").next().unwrap_or_default();
+    fn typed(&self, value: String, column: &StagedColumn) -> String {
+        let declared = column
+            .declared
+            .split(" COLLATE ")
+            .next()
+            .unwrap_or_default();
         format!("CAST({value} AS {declared})")
     }
 
@@ -114,14 +118,14 @@ impl ChangeSql for Flavor {
 
     fn must_relocate(&self, statements: &Statements<'_>) -> Option<String> {
         // Values that are equal may still be written differently, as 1.0 and 1.00 are.
-        let differs = |slot: &Slot| {
-            let old = format!("old.{}", slot.sql);
-            let new = statements.value(slot, &old);
+        let differs = |column: &StagedColumn| {
+            let old = format!("old.{}", column.sql);
+            let new = statements.value(column, &old);
             format!("{old} IS DISTINCT FROM {new} OR CAST({old} AS text) <> CAST({new} AS text)")
         };
         let tests: Vec<_> = statements
             .written()
-            .filter(|slot| slot.is_updated && slot.is_placing)
+            .filter(|column| column.is_updated && column.needs_delete_and_insert)
             .map(differs)
             .collect();
         (!tests.is_empty()).then(|| format!("coalesce({}, false)", tests.join(" OR ")))
@@ -135,7 +139,7 @@ impl ChangeSql for Flavor {
         };
         let target = &statements.relations.target;
         let names: Vec<_> = statements
-            .slots
+            .staged
             .stored
             .iter()
             .map(|(name, _)| name.as_str())
@@ -144,8 +148,8 @@ impl ChangeSql for Flavor {
             let old = format!("old.{name}");
             let updated = statements
                 .written()
-                .find(|slot| slot.is_updated && slot.sql == *name);
-            updated.map_or(old.clone(), |slot| statements.value(slot, &old))
+                .find(|column| column.is_updated && column.sql == *name);
+            updated.map_or(old.clone(), |column| statements.value(column, &old))
         };
         let (values, names) = (
             names.iter().map(value).collect::<Vec<_>>().join(", "),
@@ -160,7 +164,7 @@ impl ChangeSql for Flavor {
             all.push(Step::run(format!("DELETE FROM {moved}")));
         }
         // Only `update_when` counts its updates by the rows that they change.
-        let count = match statements.slots.changes.update_when {
+        let count = match statements.staged.changes.update_when {
             Some(_) => Count::Updated,
             None => Count::Nothing,
         };
@@ -194,18 +198,18 @@ impl ChangeSql for Flavor {
 /// ON CONFLICT looks each key up once instead of twice. It checks the row that it proposes, so that
 /// must be whole.
 fn may_use_on_conflict(statements: &Statements<'_>) -> bool {
-    statements.slots.has_arbiter
-        && statements.slots.changes.mode == Mode::Upsert
-        && statements.slots.version().is_none()
+    statements.staged.has_arbiter
+        && statements.staged.changes.mode == Mode::Upsert
+        && statements.staged.version().is_none()
         && statements.is_last_row_enough()
-        && statements.written().count() == statements.slots.columns().count()
+        && statements.written().count() == statements.staged.columns().count()
 }
 
 fn insert_on_conflict(statements: &Statements<'_>, puts: &str) -> String {
     let (key, columns) = (statements.key(), names(statements.written()));
     let assignments = list(
-        statements.written().filter(|slot| slot.is_updated),
-        |slot| format!("{0} = excluded.{0}", slot.sql),
+        statements.written().filter(|column| column.is_updated),
+        |column| format!("{0} = excluded.{0}", column.sql),
     );
     let action = if assignments.is_empty() {
         "NOTHING".to_owned()
@@ -219,6 +223,6 @@ fn insert_on_conflict(statements: &Statements<'_>, puts: &str) -> String {
            ON CONFLICT ({}) DO {action} RETURNING xmax = 0 AS is_new)
          SELECT count(*) FROM written WHERE is_new",
         statements.relations.target,
-        names(statements.slots.key())
+        names(statements.staged.key())
     )
 }

@@ -6,9 +6,9 @@ use super::connection::Postgres;
 use super::sql::{literal, relation};
 use super::{greenplum, views};
 use crate::database::{Database, SqlFunction};
-use crate::table::{Details, Table};
+use crate::table::{Table, TableDetails};
 
-pub fn read(database: &mut Postgres, table: &Table) -> Outcome<Details> {
+pub fn read(database: &mut Postgres, table: &Table) -> Outcome<TableDetails> {
     let (name, relation) = (literal(&table.name.sql()), relation(&table.name));
     let identity = if database.version() >= 1000 {
         "a.attidentity <> ''"
@@ -43,7 +43,7 @@ pub fn read(database: &mut Postgres, table: &Table) -> Outcome<Details> {
          WHERE c.oid = {relation} ORDER BY a.attnum"
     ))?;
     let base_columns = views::base_columns(database, table)?;
-    let mut details = Details {
+    let mut details = TableDetails {
         placing_columns: greenplum::placing_columns(database, &table.name)?,
         needs_json_casts: database.version() < 905,
         ..behaviour(database, &relation, has_policies)?
@@ -94,7 +94,7 @@ pub fn read(database: &mut Postgres, table: &Table) -> Outcome<Details> {
 }
 
 /// What happens when the table is written to.
-fn behaviour(database: &mut Postgres, relation: &str, has_policies: &str) -> Outcome<Details> {
+fn behaviour(database: &mut Postgres, relation: &str, has_policies: &str) -> Outcome<TableDetails> {
     let answer = database.run(&format!(
         "SELECT c.relkind, {has_policies},
                 EXISTS (SELECT 1 FROM pg_rewrite WHERE ev_class = c.oid AND ev_type <> '1'),
@@ -113,14 +113,14 @@ fn behaviour(database: &mut Postgres, relation: &str, has_policies: &str) -> Out
     let is_passive = !has_rules && has_triggers != "t";
     // A view hands the clause on to its table.
     let has_keys = has_plain_keys == "t" || (kind == "v" && is_passive);
-    Ok(Details {
+    Ok(TableDetails {
         has_rules,
         skips_on_conflict: has_keys
             && !has_rules
             && database.version() >= 905
             && !database.is_greenplum(),
         is_passive: is_passive && has_policies != "t" && !database.is_greenplum(),
-        ..Details::default()
+        ..TableDetails::default()
     })
 }
 

@@ -42,7 +42,7 @@ use crate::database::{
     TableDdl, WriteError, create_if_missing, creating, run_guarded,
 };
 use crate::name::{Name, quoted};
-use crate::table::{Answer, Details, RowEncoding, Table, UniqueKey};
+use crate::table::{Answer, RowEncoding, Table, TableDetails, UniqueKey};
 
 impl Postgres {
     fn create_in_steps(&mut self, name: &Name, definition: &str) -> Outcome<bool> {
@@ -300,7 +300,7 @@ impl Describe for Postgres {
         details::functions(self, names)
     }
 
-    fn details(&mut self, table: &Table) -> Outcome<Details> {
+    fn details(&mut self, table: &Table) -> Outcome<TableDetails> {
         details::read(self, table)
     }
 

@@ -100,15 +100,15 @@ impl BoundTable {
         // In another encoding, the database may refuse a character in a field that nothing picks.
         let may_copy = |staging: &&Staging| {
             !is_staged
-                && staging.slots.takes_copy
-                && staging.slots.skipping.is_none()
+                && staging.staged.takes_copy
+                && staging.staged.skipping.is_none()
                 && partitioning.is_none()
                 && database.holds_all_of_unicode()
         };
         let shortcut = staging
             .as_ref()
             .filter(may_copy)
-            .and_then(|staging| Shortcut::new(&table, &staging.slots, &mapping));
+            .and_then(|staging| Shortcut::new(&table, &staging.staged, &mapping));
         // Those that stage all only look, and change no table.
         let widens = settings.widens && !is_staged && !settings.unwidened.contains(&table.name);
         let filled = staging

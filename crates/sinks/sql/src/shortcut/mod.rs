@@ -16,7 +16,7 @@ use offtake_core::{Reading, Step};
 use offtake_formats::{Kind, Mapping, Paths, Picker, Row, Value};
 
 use self::expression::{Base, Pick, Type};
-use crate::changes::Slots;
+use crate::changes::StagedColumns;
 use crate::column::{Absent, Column};
 use crate::settings::{Changes, Fill, Mode};
 use crate::table::{RowBuffer, RowEncoding, Rows, Table};
@@ -126,35 +126,35 @@ fn feed(
 
 impl Shortcut {
     /// `None` unless the settings are that simple. `sources` fills the inputs.
-    pub fn new(target: &Table, slots: &Slots, sources: &Mapping) -> Option<Self> {
+    pub fn new(target: &Table, staged: &StagedColumns, sources: &Mapping) -> Option<Self> {
         let Changes {
             mode: Mode::Insert,
             fill: Fill::Inputs | Fill::Defaults,
             filter: None,
             ..
-        } = slots.changes
+        } = staged.changes
         else {
             return None;
         };
-        let declared: Vec<_> = slots
+        let declared: Vec<_> = staged
             .fields()
             .map(|input| Type::parse(&input.declared))
             .collect::<Option<_>>()?;
         let mut paths = vec![Vec::new(); declared.len()];
         let (mut columns, mut feeds, mut encoding) = (Vec::new(), Vec::new(), target.encoding);
-        for slot in slots.columns() {
-            let pick = Pick::parse(slot.expression.as_ref()?)?;
-            let input = slots.fields().position(|input| input.name == pick.input)?;
+        for computed in staged.columns() {
+            let pick = Pick::parse(computed.expression.as_ref()?)?;
+            let input = staged.fields().position(|input| input.name == pick.input)?;
             let feed = feed(
                 pick,
                 input,
                 &declared[input],
-                &Type::parse(&slot.declared)?,
+                &Type::parse(&computed.declared)?,
                 &mut paths[input],
             )?;
             let mut column = Column {
                 absent: Absent::Null,
-                ..target.columns[slot.column?].clone()
+                ..target.columns[computed.table_index?].clone()
             };
             // Servers differ in the last bit of a float that they read from text, so each reads its
             // own.

@@ -84,7 +84,7 @@ fn encoder(
         topics: Default::default(),
         dead_letters: None,
         bad_lines: BadLines::SpoilRecord,
-        disorders: vec![None],
+        truncate_blockers: vec![None],
         notices: Arc::default(),
     }))
 }

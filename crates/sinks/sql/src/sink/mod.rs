@@ -26,7 +26,7 @@ use crate::settings::{TableSettings, targets_of};
 use crate::stale_letters::StaleLetters;
 use crate::stream::{Stream, StreamPolicy, is_plain};
 use crate::unlogged::CrashMarker;
-use crate::writing::{self, Replayed, Tries, Writing, Written};
+use crate::writing::{self, CommitAttempts, Replayed, Writing, Written};
 
 /// While there is nothing to commit.
 const CHECK_MARKER_EVERY: Duration = Duration::from_secs(5);
@@ -54,7 +54,7 @@ pub struct TableSink<D> {
     unhooked_batches: usize,
     /// Set between a write and its commit.
     written: Option<Written>,
-    tries: Tries,
+    attempts: CommitAttempts,
     /// Committed, and not yet taken by the engine.
     row_counts: RowCounts,
     /// Takes the place of `written` in a backlog.
@@ -96,7 +96,7 @@ impl<D: Database> TableSink<D> {
             run: Arc::default(),
             unhooked_batches: 0,
             written: None,
-            tries: Tries::default(),
+            attempts: CommitAttempts::default(),
             row_counts: RowCounts::default(),
             stream: None,
             stream_policy: StreamPolicy::default(),
@@ -131,7 +131,7 @@ impl<D: Database> TableSink<D> {
             BadLines::SpoilRecord
         };
         TablePlan {
-            disorders: self.disorders(positions, &routes),
+            truncate_blockers: self.truncate_blockers(positions, &routes),
             notices: self.notices.clone(),
             partitions,
             routes,
@@ -145,7 +145,11 @@ impl<D: Database> TableSink<D> {
     }
 
     /// By route, why a truncate would have no place in the order of the table's changes.
-    fn disorders(&self, positions: &Positions, routes: &Routes) -> Vec<Option<&'static str>> {
+    fn truncate_blockers(
+        &self,
+        positions: &Positions,
+        routes: &Routes,
+    ) -> Vec<Option<&'static str>> {
         let targets = self.settings.targets.iter();
         let mut cdc = targets.filter_map(|target| target.rows.decoding.debezium.as_ref());
         if !cdc.any(|settings| settings.applies_truncates) {
@@ -165,7 +169,7 @@ impl<D: Database> TableSink<D> {
                 feeds.entry(table.to_lowercase()).or_default().push(feed);
             }
         }
-        let disorder = |name: &Name| {
+        let truncate_blocker = |name: &Name| {
             // A name without a schema may mean any.
             let may_be_same = |(schema, _): &&(Option<String>, bool)| {
                 let both = schema.as_ref().zip(name.schema.as_ref());
@@ -185,7 +189,7 @@ impl<D: Database> TableSink<D> {
         routes
             .routes
             .iter()
-            .map(|route| disorder(&route.name))
+            .map(|route| truncate_blocker(&route.name))
             .collect()
     }
 
@@ -261,7 +265,7 @@ impl<D: Database> TableSink<D> {
             FatalError::failed("a commit came without a write, which is a fault in Offtake")
         })?;
         self.with_writing(request, replayed, |writing| writing.commit(written))?;
-        self.row_counts += std::mem::take(&mut self.tries).counts;
+        self.row_counts += std::mem::take(&mut self.attempts).counts;
         if let Some(plan) = self.plan.clone() {
             self.free_unused_names(&plan);
         }
@@ -293,12 +297,12 @@ impl<D: Database> TableSink<D> {
         };
         let letters = self.dead_letters.clone();
         let stale = &self.stale_letters.clone();
-        let mut tries = self.tries;
+        let mut attempts = self.attempts;
         let worked = self.with_positions(|position_table, database| {
             let letters = letters.as_ref();
             work(&mut Writing {
                 database,
-                tries: &mut tries,
+                attempts: &mut attempts,
                 position_table,
                 plan,
                 request,
@@ -308,7 +312,7 @@ impl<D: Database> TableSink<D> {
                 after_batch,
             })
         });
-        self.tries = tries;
+        self.attempts = attempts;
         worked
     }
 

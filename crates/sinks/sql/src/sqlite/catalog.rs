@@ -8,7 +8,7 @@ use super::connection::{Sqlite, literal};
 use crate::column::{Absent, Column, Policy, TypeVariant};
 use crate::database::Database;
 use crate::name::{Name, quoted};
-use crate::table::{Answer, Details, RowEncoding, Table, UniqueKey};
+use crate::table::{Answer, RowEncoding, Table, TableDetails, UniqueKey};
 
 pub fn signature_query(name: &Name) -> String {
     let table = literal(&name.table);
@@ -77,7 +77,7 @@ pub fn table(name: &Name, signature: Answer) -> Table {
     }
 }
 
-pub fn details(database: &mut Sqlite, table: &Table) -> Outcome<Details> {
+pub fn details(database: &mut Sqlite, table: &Table) -> Outcome<TableDetails> {
     let name = literal(&table.name.table);
     // Only an index tells of a column's collation.
     let answer = database.run(&format!(
@@ -93,9 +93,9 @@ pub fn details(database: &mut Sqlite, table: &Table) -> Outcome<Details> {
     let indexes = database.run(&format!(
         "SELECT 1 FROM pragma_index_list({name}) WHERE \"unique\""
     ))?;
-    let mut details = Details {
+    let mut details = TableDetails {
         is_passive: triggers.is_empty(),
-        ..Details::default()
+        ..TableDetails::default()
     };
     for row in answer {
         let Ok(

@@ -20,7 +20,7 @@ use crate::database::{
     ApplyChanges, CreatePartitions, Database, Describe, Dialect, WriteError, user_sql_error,
 };
 use crate::name::Name;
-use crate::table::{Answer, Details, Table, UniqueKey};
+use crate::table::{Answer, Table, TableDetails, UniqueKey};
 
 fn row_as_text(columns: &[String]) -> String {
     format!(
@@ -159,7 +159,7 @@ impl Database for Sqlite {
 }
 
 impl Describe for Sqlite {
-    fn details(&mut self, table: &Table) -> Outcome<Details> {
+    fn details(&mut self, table: &Table) -> Outcome<TableDetails> {
         catalog::details(self, table)
     }
 

@@ -30,7 +30,7 @@ impl Staging {
         rows: &[RowRef<'_>],
         is_in_savepoint: bool,
     ) -> Result<RowCounts, WriteError> {
-        let presences = Presences::of(&self.slots, rows);
+        let presences = Presences::of(&self.staged, rows);
         let mut statements = self.statements(database, &presences, rows.len());
         statements.reads_only_keys = statements.merges_raw_rows();
         let statements = &statements;
@@ -48,7 +48,7 @@ impl Staging {
             pending: Vec::new(),
             counted: Vec::new(),
         };
-        if self.slots.changes.mode == Mode::Insert {
+        if self.staged.changes.mode == Mode::Insert {
             run.add(statements.inserts())?;
         } else {
             run.changes()?;
@@ -65,12 +65,12 @@ impl Staging {
         time: Option<&str>,
     ) -> Result<RowCounts, WriteError> {
         let target = &self.layout.relations.target;
-        let statement = match self.slots.deletion_time().zip(time) {
-            Some((slot, time)) => {
+        let statement = match self.staged.deletion_time().zip(time) {
+            Some((column, time)) => {
                 let time = (D::DIALECT.literal)(time);
                 format!(
                     "UPDATE {target} SET {0} = {time} WHERE {0} IS NULL",
-                    slot.sql
+                    column.sql
                 )
             }
             None => format!("DELETE FROM {target}"),
@@ -153,7 +153,7 @@ impl<D: Database> Run<'_, D> {
 
     fn counts(&self) -> RowCounts {
         let Statements {
-            slots, presences, ..
+            staged, presences, ..
         } = self.statements;
         let total = |count| self.total(count).unwrap_or(0);
         let (puts, deletes) = (presences.puts as u64, presences.deletes as u64);
@@ -161,7 +161,7 @@ impl<D: Database> Run<'_, D> {
         let kept = kept_puts + self.total(Count::KeptDeletes).unwrap_or(deletes);
         let inserted = match total(Count::Inserted) {
             // A trigger or a rule that writes a row elsewhere hides it from the count.
-            count if slots.changes.mode == Mode::Insert && slots.skipping.is_none() => {
+            count if staged.changes.mode == Mode::Insert && staged.skipping.is_none() => {
                 count.max(kept_puts)
             }
             count => count,

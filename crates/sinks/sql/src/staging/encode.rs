@@ -72,7 +72,7 @@ impl Staging {
         })?;
         if row.change == Change::Replace {
             buffer.mark(Mark::Replaces);
-        } else if self.slots.changes.mode == Mode::Upsert
+        } else if self.staged.changes.mode == Mode::Upsert
             && !row.is_delete()
             && places.iter().any(|(_, place)| place.is_none())
         {
@@ -98,7 +98,7 @@ impl Staging {
         row: &Row<'_>,
     ) -> Result<(), FieldError> {
         buffer.push(&self.fields, record, |_| None, |_| None)?;
-        let field = self.slots.deletion_time().and_then(|slot| slot.field);
+        let field = self.staged.deletion_time().and_then(|column| column.field);
         let time = field.and_then(|field| row.get(field)?.to_text());
         buffer.mark(Mark::Truncate(time.map(|time| time.into_owned())));
         Ok(())
@@ -141,7 +141,7 @@ impl Staging {
                     out.places.push((field, Some(place)));
                     continue;
                 }
-                Restated::Placeholder if self.slots.changes.mode == Mode::Insert => {
+                Restated::Placeholder if self.staged.changes.mode == Mode::Insert => {
                     "its event leaves this value out, since it has not changed. Set REPLICA IDENTITY \
                      FULL on the source table, or `exclude` the field"
                 }

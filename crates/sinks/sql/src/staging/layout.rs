@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::changes::own_columns::{DELETED, FIRST, FOLLOWS, NEXT, ORDER, ROUND};
-use crate::changes::{Relations, Skipping, Slot, Slots, Temporary, TemporaryPart};
+use crate::changes::{Relations, Skipping, StagedColumn, StagedColumns, Temporary, TemporaryPart};
 use crate::database::{Database, TableDdl};
 use crate::name::Name;
 use crate::settings::Mode;
@@ -12,7 +12,7 @@ use crate::table::Table;
 /// With more, a temporary table has two parts.
 const MAX_COLUMNS_IN_ONE: usize = 1500;
 
-pub struct Layout {
+pub struct StagingTables {
     pub relations: Relations,
     /// Creates the temporary tables that are missing.
     pub definitions: String,
@@ -21,7 +21,7 @@ pub struct Layout {
 
 struct Definer<'a> {
     target: &'a Table,
-    slots: &'a Slots,
+    staged: &'a StagedColumns,
     ddl: &'static dyn TableDdl,
     schema: &'static str,
     emptied_on_commit: &'static str,
@@ -29,7 +29,7 @@ struct Definer<'a> {
     temporaries: Vec<String>,
 }
 
-/// What a temporary table has besides its slots and the usual columns of Offtake's.
+/// What a temporary table has besides its staged columns and the usual columns of Offtake's.
 #[derive(Default)]
 struct Extras<'a> {
     columns: &'a [&'a str],
@@ -38,38 +38,38 @@ struct Extras<'a> {
     key: &'a [&'a str],
 }
 
-impl Layout {
-    pub fn new<D: Database>(database: &D, target: &Table, slots: &Slots) -> Self {
+impl StagingTables {
+    pub fn new<D: Database>(database: &D, target: &Table, staged: &StagedColumns) -> Self {
         let mut definer = Definer {
             target,
-            slots,
+            staged,
             ddl: database.ddl(),
             schema: D::DIALECT.temporary_schema,
             emptied_on_commit: D::DIALECT.emptied_on_commit,
             definitions: database.staging_settings(),
             temporaries: Vec::new(),
         };
-        let changes = &slots.changes;
-        let is_evaluated = slots.has_expressions()
+        let changes = &staged.changes;
+        let is_evaluated = staged.has_expressions()
             || changes.filter.is_some()
             || changes.delete_when.is_some()
             || !changes.pick_by.is_empty()
-            || slots.replaces_rows()
-            || slots.skipping == Some(Skipping::ByKey);
+            || staged.replaces_rows()
+            || staged.skipping == Some(Skipping::ByKey);
         let may_need_rounds =
             changes.update_when.is_some() || changes.version.is_some() || changes.has_soft_deletes;
         let updates = changes.mode != Mode::Insert;
         let may_move = updates
-            && slots
+            && staged
                 .columns()
-                .any(|slot| slot.is_updated && slot.is_placing);
+                .any(|column| column.is_updated && column.needs_delete_and_insert);
 
-        let raw = definer.temporary("raw", slots.fields().collect(), Extras::default());
+        let raw = definer.temporary("raw", staged.fields().collect(), Extras::default());
         let mut carrying = |is_needed: bool, role: &str, extras| {
-            is_needed.then(|| definer.temporary(role, slots.carried().collect(), extras))
+            is_needed.then(|| definer.temporary(role, staged.carried().collect(), extras))
         };
         let checks = Extras {
-            checks: slots.checks(),
+            checks: staged.checks(),
             ..Extras::default()
         };
         let in_rounds = Extras {
@@ -87,9 +87,9 @@ impl Layout {
             evaluated: carrying(is_evaluated, "evaluated", checks),
             rounds: carrying(may_need_rounds, "rounds", in_rounds),
             net: carrying(updates, "net", merged),
-            unmatched: carrying(updates && slots.has_rules, "unmatched", Extras::default()),
+            unmatched: carrying(updates && staged.has_rules, "unmatched", Extras::default()),
             moved: may_move.then(|| {
-                let stored = slots.stored.iter();
+                let stored = staged.stored.iter();
                 let stored = stored.map(|(name, declared)| format!("{name} {declared}"));
                 let columns = stored.chain(database.change_sql().row_address());
                 let columns = columns.collect::<Vec<_>>().join(", ");
@@ -105,15 +105,20 @@ impl Layout {
 }
 
 impl Definer<'_> {
-    fn temporary(&mut self, role: &str, mut slots: Vec<&Slot>, extras: Extras<'_>) -> Temporary {
+    fn temporary(
+        &mut self,
+        role: &str,
+        mut staged: Vec<&StagedColumn>,
+        extras: Extras<'_>,
+    ) -> Temporary {
         let mut second = Vec::new();
-        if slots.len() > MAX_COLUMNS_IN_ONE {
-            let may_move = |slot: &mut &Slot| !slot.is_key && !slot.is_version;
-            second.extend(slots.extract_if(slots.len() / 2.., may_move));
+        if staged.len() > MAX_COLUMNS_IN_ONE {
+            let may_move = |column: &mut &StagedColumn| !column.is_key && !column.is_version;
+            second.extend(staged.extract_if(staged.len() / 2.., may_move));
         }
-        let own = self.slots.own_columns();
+        let own = self.staged.own_columns();
         let own = own.chain(extras.columns.iter().map(|&name| name.to_owned()));
-        let mut parts = vec![self.part(role, &slots, own.collect(), &extras)];
+        let mut parts = vec![self.part(role, &staged, own.collect(), &extras)];
         if !second.is_empty() {
             let only_key = Extras {
                 key: &extras.key[extras.key.len().saturating_sub(1)..],
@@ -127,14 +132,14 @@ impl Definer<'_> {
     fn part(
         &mut self,
         role: &str,
-        slots: &[&Slot],
+        staged: &[&StagedColumn],
         own: Vec<String>,
         extras: &Extras<'_>,
     ) -> TemporaryPart {
         let own_type = |name: &str| if name == DELETED { "boolean" } else { "bigint" };
-        let declared = slots
+        let declared = staged
             .iter()
-            .map(|slot| format!("{} {}", slot.sql, slot.declared));
+            .map(|column| format!("{} {}", column.sql, column.declared));
         let declared = declared.chain(own.iter().map(|name| format!("{name} {}", own_type(name))));
         let mut columns = declared.collect::<Vec<_>>().join(", ") + &extras.checks;
         if !extras.key.is_empty() {
@@ -142,9 +147,9 @@ impl Definer<'_> {
         }
         TemporaryPart {
             name: self.table(role, &columns, extras.key.last().unwrap_or(&"")),
-            columns: slots
+            columns: staged
                 .iter()
-                .map(|slot| slot.sql.clone())
+                .map(|column| column.sql.clone())
                 .chain(own)
                 .collect(),
         }

@@ -195,7 +195,7 @@ impl Staging {
 
     /// Each row's [`PARENT`]. Empty unless records replace their rows.
     fn parents(&self, rows: &[RowRef<'_>]) -> Vec<Option<i64>> {
-        if !self.slots.replaces_rows() {
+        if !self.staged.replaces_rows() {
             return Vec::new();
         }
         let (mut parents, mut replacing) = (vec![None; rows.len()], None);
@@ -221,9 +221,9 @@ impl Staging {
     ) -> Result<(), WriteError> {
         let Some(net) = &self.net else { return Ok(()) };
         let takes_later = self
-            .slots
+            .staged
             .fields()
-            .map(|slot| slot.is_updated || slot.is_key);
+            .map(|column| column.is_updated || column.is_key);
         let takes_later: Vec<_> = takes_later.collect();
         let row_at = |line: &Vec<String>| {
             let order: i64 = line.first()?.parse().ok()?;

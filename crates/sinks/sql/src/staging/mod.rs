@@ -17,13 +17,13 @@ use offtake_core::ColumnSource;
 use offtake_core::spelling::same_ignoring_case;
 use offtake_engine::{ConnectorError, Outcome};
 use offtake_formats::ParentKey;
-use offtake_formats::debezium::Restater;
+use offtake_formats::debezium::ValueNormalizer;
 
 pub use self::encode::Restatements;
-use self::layout::Layout;
+use self::layout::StagingTables;
 use self::loading::Loader;
 use crate::changes::own_columns::{DELETED, ORDER};
-use crate::changes::{Presences, Skipping, Slots, Statements};
+use crate::changes::{Presences, Skipping, StagedColumns, Statements};
 use crate::column::{Absent, Column};
 use crate::database::{Database, SqlFunction};
 use crate::name::quoted;
@@ -51,9 +51,9 @@ pub struct Staging {
     raw: Loader,
     net: Option<Loader>,
     roles: Vec<Role>,
-    pub slots: Slots,
-    layout: Layout,
-    restater: Option<Restater>,
+    pub staged: StagedColumns,
+    layout: StagingTables,
+    restater: Option<ValueNormalizer>,
 }
 
 /// The functions that `expression` may call.
@@ -81,8 +81,8 @@ fn functions_in(database: &mut impl Database, expression: &str) -> Outcome<Vec<S
 /// the column [`ORDER`].
 fn read_fields(
     database: &mut impl Database,
-    layout: &Layout,
-    slots: &Slots,
+    layout: &StagingTables,
+    staged: &StagedColumns,
 ) -> Outcome<(Table, Column)> {
     let mut parts = Vec::new();
     for part in &layout.relations.raw.parts {
@@ -100,9 +100,9 @@ fn read_fields(
             ..(*column).clone()
         })
     };
-    let names = slots
+    let names = staged
         .fields()
-        .map(|slot| slot.sql.as_str())
+        .map(|column| column.sql.as_str())
         .chain([DELETED]);
     let columns = names.map(column).collect::<Outcome<_>>()?;
     let as_text = parts
@@ -155,31 +155,40 @@ impl Staging {
             } else {
                 Vec::new()
             };
-        let mut slots = Slots::new(table, (details, &unique_keys), changes, D::DIALECT.naming)?;
-        if changes.mode != Mode::Insert || slots.skipping == Some(Skipping::ByKey) {
-            for slot in &mut slots.all {
+        let mut staged =
+            StagedColumns::new(table, (details, &unique_keys), changes, D::DIALECT.naming)?;
+        if changes.mode != Mode::Insert || staged.skipping == Some(Skipping::ByKey) {
+            for column in &mut staged.all {
                 let functions =
-                    functions_in(database, slot.expression.as_deref().unwrap_or_default())?;
-                slot.expands = functions.iter().any(|function| function.returns_set);
+                    functions_in(database, column.expression.as_deref().unwrap_or_default())?;
+                column.expands = functions.iter().any(|function| function.returns_set);
             }
         }
-        let layout = Layout::new(database, table, &slots);
+        let layout = StagingTables::new(database, table, &staged);
         database.run_users_sql(
             &format!("`inputs` of table {}", table.name),
             &layout.definitions,
         )?;
-        let (mut fields, integer) = read_fields(database, &layout, &slots)?;
+        let (mut fields, integer) = read_fields(database, &layout, &staged)?;
         fields.encoding = encoding.unwrap_or(fields.encoding);
-        let is_column: Vec<_> = slots.fields().map(|slot| slot.column.is_some()).collect();
+        let is_column: Vec<_> = staged
+            .fields()
+            .map(|column| column.table_index.is_some())
+            .collect();
         let net = |net| Loader::new(net, (&fields, |field| is_column[field]), &integer);
         let mut staging = Self {
             raw: Loader::new(&layout.relations.raw, (&fields, |_| true), &integer),
             net: layout.relations.net.as_ref().map(net),
             fields,
             roles: Vec::new(),
-            slots,
+            staged,
             layout,
-            restater: settings.rows.decoding.debezium.as_ref().map(Restater::new),
+            restater: settings
+                .rows
+                .decoding
+                .debezium
+                .as_ref()
+                .map(ValueNormalizer::new),
         };
         staging.assign_roles(table, settings);
         Ok(staging)
@@ -189,8 +198,8 @@ impl Staging {
         let changes = &settings.changes;
         // Otherwise only the database knows whether the row is to be written.
         let is_written = changes.filter.is_none() && changes.delete_when.is_none();
-        for (field, column) in self.slots.fields().zip(&mut self.fields.columns) {
-            let is_in_key = self.slots.feeds_key(field);
+        for (field, column) in self.staged.fields().zip(&mut self.fields.columns) {
+            let is_in_key = self.staged.feeds_key(field);
             let is_variable = settings.rows.columns.iter().any(|rule| {
                 same_ignoring_case(&rule.column, &field.name)
                     && !matches!(rule.source, ColumnSource::Path(_))
@@ -205,10 +214,10 @@ impl Staging {
             };
             column.is_required = is_written
                 && field
-                    .column
+                    .table_index
                     .is_some_and(|index| table.columns[index].is_required);
             column.narrow_type = field
-                .column
+                .table_index
                 .and_then(|index| table.columns[index].narrow_type.clone());
             let modifier = field
                 .declared
@@ -235,10 +244,10 @@ impl Staging {
 
     /// Has the database plan each statement, which runs nothing.
     fn explain_all<D: Database>(&self, database: &mut D, table: &Table) -> Outcome {
-        let presences = Presences::of_anything(&self.slots);
+        let presences = Presences::of_anything(&self.staged);
         let statements = self.statements(database, &presences, 1);
         let mut steps = statements.evaluation();
-        if self.slots.changes.mode == Mode::Insert {
+        if self.staged.changes.mode == Mode::Insert {
             steps.extend(statements.inserts());
         } else {
             steps.extend(statements.picking());
@@ -270,21 +279,21 @@ impl Staging {
 
     /// Set if an exploded record replaces its earlier rows.
     pub fn parent_key(&self) -> Option<ParentKey> {
-        self.slots.replaces_rows().then(|| ParentKey {
+        self.staged.replaces_rows().then(|| ParentKey {
             columns: self
-                .slots
+                .staged
                 .parent_key()
-                .filter_map(|slot| slot.field)
+                .filter_map(|column| column.field)
                 .collect(),
-            is_declared: self.slots.changes.parent_key.is_some(),
-            whole_length: self.slots.key().count(),
+            is_declared: self.staged.changes.parent_key.is_some(),
+            whole_length: self.staged.key().count(),
         })
     }
 
     /// Whether a delete from a record's key alone could remove a row that is newer.
     pub fn deletes_blindly(&self) -> bool {
         !self
-            .slots
+            .staged
             .fields()
             .zip(&self.roles)
             .any(|(field, role)| field.is_version && role.is_in_delete)
@@ -297,7 +306,7 @@ impl Staging {
         raw_rows: usize,
     ) -> Statements<'a> {
         Statements {
-            slots: &self.slots,
+            staged: &self.staged,
             relations: &self.layout.relations,
             presences,
             sql: database.change_sql(),

@@ -30,7 +30,7 @@ impl Staging {
         if !database.evaluates_on_segments() {
             return Ok(());
         }
-        let changes = &self.slots.changes;
+        let changes = &self.staged.changes;
         let computed = changes.computed.iter().map(|(_, expression)| expression);
         for expression in computed.chain(&changes.filter).chain(&changes.delete_when) {
             if super::functions_in(database, expression)?

@@ -14,7 +14,7 @@ impl Staging {
         rows: &[RowRef<'_>],
         last: impl FnOnce(&Statements<'_>) -> Vec<String>,
     ) -> Result<Answer, WriteError> {
-        let presences = Presences::of(&self.slots, rows);
+        let presences = Presences::of(&self.staged, rows);
         let statements = self.statements(database, &presences, rows.len());
         self.stage(database, rows, true)?;
         let evaluation = statements.evaluation();
@@ -50,7 +50,7 @@ impl Staging {
         (table, own): (&str, &str),
         batch_number: u64,
     ) -> Result<(), WriteError> {
-        let columns = names(self.slots.columns());
+        let columns = names(self.staged.columns());
         let insert = |statements: &Statements<'_>| {
             vec![format!(
                 "INSERT INTO {table} ({columns}, {own}) SELECT {columns}, {batch_number}, {ORDER}, \

@@ -40,7 +40,7 @@ pub struct Table {
 
 /// What staging needs to know of a table.
 #[derive(Default)]
-pub struct Details {
+pub struct TableDetails {
     /// For each column that can be written: its type with its collation, and its default.
     pub columns: Vec<(String, Option<String>)>,
     pub primary_key: Vec<String>,
@@ -112,7 +112,7 @@ pub enum Mark {
 }
 
 /// What a column makes of a value that it cannot hold as it is.
-pub enum Misfit {
+pub enum CellMismatch {
     Loss(Loss),
     /// The row has NULL in its place, and is not to be written before the column has this type.
     Needs(Type),
@@ -128,7 +128,7 @@ pub struct RowBuffer {
     /// By row.
     marks: Vec<(usize, Mark)>,
     /// Each with its row and its column.
-    pub misfits: Vec<(usize, usize, Misfit)>,
+    pub mismatches: Vec<(usize, usize, CellMismatch)>,
 }
 
 pub struct Rows {
@@ -267,8 +267,8 @@ impl RowBuffer {
         if (is_rounded || written.is_err())
             && let Some(wider) = column.wider_for_value(value, reading, written.as_ref().err())
         {
-            self.misfits
-                .push((self.ends.len(), index, Misfit::Needs(wider)));
+            self.mismatches
+                .push((self.ends.len(), index, CellMismatch::Needs(wider)));
             self.data.truncate(start);
             return table
                 .encoding
@@ -278,8 +278,8 @@ impl RowBuffer {
             return Err("the column would round it, which `on_rounding` rejects".into());
         }
         let row = self.ends.len();
-        self.misfits
-            .extend(loss.map(|loss| (row, index, Misfit::Loss(loss))));
+        self.mismatches
+            .extend(loss.map(|loss| (row, index, CellMismatch::Loss(loss))));
         written
     }
 
@@ -355,8 +355,8 @@ impl RowBuffer {
         let rows = self.ends.len();
         self.marks
             .truncate(self.marks.partition_point(|(row, _)| *row < rows));
-        self.misfits
-            .truncate(self.misfits.partition_point(|(row, ..)| *row < rows));
+        self.mismatches
+            .truncate(self.mismatches.partition_point(|(row, ..)| *row < rows));
         self.data
             .truncate(self.ends.last().map_or(0, |row| row.end));
     }

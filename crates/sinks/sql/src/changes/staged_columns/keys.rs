@@ -3,7 +3,7 @@
 
 use offtake_core::FatalError;
 
-use super::{Skipping, Slots, mentions};
+use super::{Skipping, StagedColumns, mentions};
 use crate::settings::{Changes, OnDuplicate};
 use crate::table::{Table, UniqueKey};
 
@@ -35,7 +35,7 @@ pub fn skipping<'a>(
     Ok((Some(Skipping::ByKey), key))
 }
 
-impl Slots {
+impl StagedColumns {
     /// Without `parent_key`, any column of a key that has several may be in it.
     pub(super) fn settle_parent_key(&mut self, table: &Table) -> Result<(), FatalError> {
         if !self.changes.explodes {
@@ -45,9 +45,9 @@ impl Slots {
         if self.changes.parent_key.is_none() && key_length > 1 {
             self.all
                 .iter_mut()
-                .for_each(|slot| slot.is_parent = slot.is_key);
+                .for_each(|column| column.is_parent = column.is_key);
         } else if self.parent_key().count() == key_length
-            || self.parent_key().any(|slot| !slot.is_key)
+            || self.parent_key().any(|column| !column.is_key)
         {
             return Err(FatalError::usage(format!(
                 "`parent_key` must be a part of the key of table {}, and not all of it. Set `key` \
@@ -55,7 +55,7 @@ impl Slots {
                 table.name
             )));
         }
-        if self.parent_key().any(|slot| slot.field.is_none()) {
+        if self.parent_key().any(|column| column.field.is_none()) {
             return Err(FatalError::usage(format!(
                 "the key of table {} has an `sql` column. List those without one that a record's \
                  rows share as `parent_key`, or keep its old rows with `parent_key: []`",
@@ -67,13 +67,17 @@ impl Slots {
 
     /// It takes one stored row for each key, and a condition that reads only columns which records
     /// fill.
-    pub(super) fn may_walk(&self, table: &Table, unique_keys: &[UniqueKey]) -> bool {
+    pub(super) fn may_evaluate_recursively(
+        &self,
+        table: &Table,
+        unique_keys: &[UniqueKey],
+    ) -> bool {
         let Some(condition) = &self.changes.update_when else {
             return false;
         };
-        let is_in_key = |name: &String| self.key().any(|slot| slot.name == *name);
+        let is_in_key = |name: &String| self.key().any(|column| column.name == *name);
         let mut keys = unique_keys.iter().filter_map(|key| key.columns.as_ref());
-        let is_filled = |name: &str| self.columns().any(|slot| slot.name == name);
+        let is_filled = |name: &str| self.columns().any(|column| column.name == name);
         let system_columns = ["xmin", "xmax", "ctid", "tableoid", "rowid"];
         let names = table.names.iter().map(String::as_str).chain(system_columns);
         // What is left of `old` then is the whole row.

@@ -9,11 +9,11 @@ use offtake_formats::Naming;
 use super::own_columns::{DELETED, ORDER, PARENT, flag_word, flag_words};
 use crate::name::quoted;
 use crate::settings::{Changes, DELETED_AT, Fill, Mode};
-use crate::table::{Details, Table, UniqueKey};
+use crate::table::{Table, TableDetails, UniqueKey};
 
 /// A column of the table, or an input.
 #[derive(Default)]
-pub struct Slot {
+pub struct StagedColumn {
     pub name: String,
     /// The name in quotes.
     pub sql: String,
@@ -21,7 +21,7 @@ pub struct Slot {
     pub declared: String,
     pub default: Option<String>,
     /// Its index in the table. An input has none.
-    pub column: Option<usize>,
+    pub table_index: Option<usize>,
     /// Its index among the fields of a record. A computed column has none.
     pub field: Option<usize>,
     pub expression: Option<String>,
@@ -38,7 +38,7 @@ pub struct Slot {
     /// Whether an update may set it.
     pub is_updated: bool,
     /// Whether only a DELETE and an INSERT can change it.
-    pub is_placing: bool,
+    pub needs_delete_and_insert: bool,
     /// Whether its expression may give several rows.
     pub expands: bool,
 }
@@ -50,9 +50,9 @@ pub enum Skipping {
     ByKey,
 }
 
-pub struct Slots {
+pub struct StagedColumns {
     /// The columns, and then the inputs.
-    pub all: Vec<Slot>,
+    pub all: Vec<StagedColumn>,
     pub changes: Changes,
     /// Whether ON CONFLICT on the key does just what an UPDATE and an INSERT would.
     pub has_arbiter: bool,
@@ -61,7 +61,7 @@ pub struct Slots {
     pub has_rules: bool,
     pub skipping: Option<Skipping>,
     /// Whether `update_when` can be worked out for all rows of a key before any is written.
-    pub walks: bool,
+    pub evaluates_recursively: bool,
     /// The quoted name and the type of each column that can be written, also of those that nothing
     /// fills.
     pub stored: Vec<(String, String)>,
@@ -78,14 +78,15 @@ pub fn mentions(sql: &str, name: &str) -> bool {
 }
 
 /// Leaves the columns without an expression to the database.
-fn drop_unfilled(columns: &mut Vec<Slot>, table: &Table) -> Result<(), FatalError> {
-    let is_needed =
-        |slot: &Slot| slot.is_key || slot.is_unique || slot.is_version || slot.pick_rank.is_some();
+fn drop_unfilled(columns: &mut Vec<StagedColumn>, table: &Table) -> Result<(), FatalError> {
+    let is_needed = |column: &StagedColumn| {
+        column.is_key || column.is_unique || column.is_version || column.pick_rank.is_some()
+    };
     let unfilled = columns
         .iter()
-        .find(|slot| slot.expression.is_none() && is_needed(slot));
-    let unfilled = unfilled.map(|slot| format!("column `{}`", printable(&slot.name)));
-    columns.retain(|slot| slot.expression.is_some());
+        .find(|column| column.expression.is_none() && is_needed(column));
+    let unfilled = unfilled.map(|column| format!("column `{}`", printable(&column.name)));
+    columns.retain(|column| column.expression.is_some());
     match unfilled.or(columns.is_empty().then(|| "any column".into())) {
         Some(what) => Err(FatalError::usage(format!(
             "nothing fills {what} of table {}. Map it, or name an input after it",
@@ -95,10 +96,10 @@ fn drop_unfilled(columns: &mut Vec<Slot>, table: &Table) -> Result<(), FatalErro
     }
 }
 
-impl Slots {
+impl StagedColumns {
     pub fn new(
         table: &Table,
-        (details, unique_keys): (Details, &[UniqueKey]),
+        (details, unique_keys): (TableDetails, &[UniqueKey]),
         changes: &Changes,
         naming: Naming,
     ) -> Result<Self, FatalError> {
@@ -114,19 +115,19 @@ impl Slots {
                 ))
             })
         };
-        let named = |name: &str| Slot {
+        let named = |name: &str| StagedColumn {
             name: name.to_owned(),
             sql: quoted(name),
-            ..Slot::default()
+            ..StagedColumn::default()
         };
-        let column = |(index, (name, (declared, default))): (usize, (&str, _))| Slot {
-            is_placing: details
+        let column = |(index, (name, (declared, default))): (usize, (&str, _))| StagedColumn {
+            needs_delete_and_insert: details
                 .placing_columns
                 .iter()
                 .any(|placing| placing == name),
             declared,
             default,
-            column: Some(index),
+            table_index: Some(index),
             is_updated: changes.update_columns.is_none(),
             ..named(name)
         };
@@ -138,7 +139,7 @@ impl Slots {
             .collect();
         let stored = all
             .iter()
-            .map(|slot| (slot.sql.clone(), slot.declared.clone()))
+            .map(|column| (column.sql.clone(), column.declared.clone()))
             .collect();
         for (name, expression) in &changes.computed {
             all[find("`columns`", name)?].expression = Some(expression.clone());
@@ -172,9 +173,9 @@ impl Slots {
             all[find("`update_columns`", name)?].is_updated = true;
         }
         if let Some(name) = &changes.version {
-            let slot = &mut all[find("`version`", name)?];
-            slot.is_version = true;
-            slot.is_updated = true;
+            let column = &mut all[find("`version`", name)?];
+            column.is_version = true;
+            column.is_updated = true;
         }
         if changes.has_soft_deletes {
             let index = naming.find(names.clone(), DELETED_AT).ok_or_else(|| {
@@ -198,9 +199,9 @@ impl Slots {
             (_, key) => ("`key`", key),
         };
         for name in key {
-            let slot = &mut all[find(setting, name)?];
-            slot.is_key = true;
-            slot.is_updated = false;
+            let column = &mut all[find(setting, name)?];
+            column.is_key = true;
+            column.is_updated = false;
         }
         let (skipping, unique) =
             keys::skipping(table, details.skips_on_conflict, unique_keys, changes)?;
@@ -212,7 +213,8 @@ impl Slots {
                 all[find("`parent_key`", name)?].is_parent = true;
             }
         }
-        let is_primary = |slot: &Slot| slot.is_key == details.primary_key.contains(&slot.name);
+        let is_primary =
+            |column: &StagedColumn| column.is_key == details.primary_key.contains(&column.name);
         let mut has_arbiter = details.has_arbiter
             && key.len() == details.primary_key.len()
             && all.iter().all(is_primary);
@@ -235,58 +237,62 @@ impl Slots {
                     table.name
                 )));
             }
-            all.push(Slot {
+            all.push(StagedColumn {
                 declared: declared.clone(),
                 ..named(naming.column_for(name))
             });
         }
-        let fields = all.iter_mut().filter(|slot| slot.expression.is_none());
+        let fields = all.iter_mut().filter(|column| column.expression.is_none());
         fields
             .enumerate()
-            .for_each(|(index, slot)| slot.field = Some(index));
-        let mut slots = Self {
+            .for_each(|(index, column)| column.field = Some(index));
+        let mut staged = Self {
             all,
             changes: changes.clone(),
             has_arbiter,
             takes_copy: details.takes_copy,
             has_rules: details.has_rules,
             skipping,
-            walks: false,
+            evaluates_recursively: false,
             stored,
         };
-        slots.settle_parent_key(table)?;
-        slots.walks = details.is_passive && slots.may_walk(table, unique_keys);
-        Ok(slots)
+        staged.settle_parent_key(table)?;
+        staged.evaluates_recursively =
+            details.is_passive && staged.may_evaluate_recursively(table, unique_keys);
+        Ok(staged)
     }
 
     /// Those that a record fills.
-    pub fn fields(&self) -> impl Iterator<Item = &Slot> {
-        self.all.iter().filter(|slot| slot.field.is_some())
+    pub fn fields(&self) -> impl Iterator<Item = &StagedColumn> {
+        self.all.iter().filter(|column| column.field.is_some())
     }
 
-    pub fn columns(&self) -> impl Iterator<Item = &Slot> {
-        self.all.iter().filter(|slot| slot.column.is_some())
+    pub fn columns(&self) -> impl Iterator<Item = &StagedColumn> {
+        self.all
+            .iter()
+            .filter(|column| column.table_index.is_some())
     }
 
     pub fn has_expressions(&self) -> bool {
-        self.columns().any(|slot| slot.expression.is_some())
+        self.columns().any(|column| column.expression.is_some())
     }
 
     /// Whether a raw row may become several.
     pub fn expands(&self) -> bool {
-        self.columns().any(|slot| slot.expands || slot.is_parent)
+        self.columns()
+            .any(|column| column.expands || column.is_parent)
     }
 
     pub fn replaces_rows(&self) -> bool {
         self.parent_key().next().is_some()
     }
 
-    pub fn parent_key(&self) -> impl Iterator<Item = &Slot> {
-        self.all.iter().filter(|slot| slot.is_parent)
+    pub fn parent_key(&self) -> impl Iterator<Item = &StagedColumn> {
+        self.all.iter().filter(|column| column.is_parent)
     }
 
-    pub fn unique_key(&self) -> impl Iterator<Item = &Slot> {
-        self.all.iter().filter(|slot| slot.is_unique)
+    pub fn unique_key(&self) -> impl Iterator<Item = &StagedColumn> {
+        self.all.iter().filter(|column| column.is_unique)
     }
 
     /// Those that every staged row has, in quotes.
@@ -300,49 +306,49 @@ impl Slots {
     }
 
     /// Those that an evaluated row has. A computed column hides the input of its name.
-    pub fn carried(&self) -> impl Iterator<Item = &Slot> {
-        let is_hidden = |input: &Slot| {
+    pub fn carried(&self) -> impl Iterator<Item = &StagedColumn> {
+        let is_hidden = |input: &StagedColumn| {
             self.columns()
                 .any(|column| column.name.eq_ignore_ascii_case(&input.name))
         };
         self.all
             .iter()
-            .filter(move |slot| slot.column.is_some() || !is_hidden(slot))
+            .filter(move |column| column.table_index.is_some() || !is_hidden(column))
     }
 
-    pub fn key(&self) -> impl Iterator<Item = &Slot> {
-        self.all.iter().filter(|slot| slot.is_key)
+    pub fn key(&self) -> impl Iterator<Item = &StagedColumn> {
+        self.all.iter().filter(|column| column.is_key)
     }
 
     /// The ORDER BY of `pick_by`, which is empty without that.
     pub fn ranking(&self) -> String {
         let mut ranked: Vec<_> = self
             .columns()
-            .filter(|slot| slot.pick_rank.is_some())
+            .filter(|column| column.pick_rank.is_some())
             .collect();
-        ranked.sort_by_key(|slot| slot.pick_rank);
+        ranked.sort_by_key(|column| column.pick_rank);
         ranked
             .iter()
-            .map(|slot| format!("{} DESC NULLS LAST", slot.sql))
+            .map(|column| format!("{} DESC NULLS LAST", column.sql))
             .collect::<Vec<_>>()
             .join(", ")
     }
 
-    pub fn version(&self) -> Option<&Slot> {
-        self.all.iter().find(|slot| slot.is_version)
+    pub fn version(&self) -> Option<&StagedColumn> {
+        self.all.iter().find(|column| column.is_version)
     }
 
-    pub fn deletion_time(&self) -> Option<&Slot> {
-        self.all.iter().find(|slot| slot.is_deletion_time)
+    pub fn deletion_time(&self) -> Option<&StagedColumn> {
+        self.all.iter().find(|column| column.is_deletion_time)
     }
 
     /// Whether `field` is in the key, or named by the expression of a column that is.
-    pub fn feeds_key(&self, field: &Slot) -> bool {
+    pub fn feeds_key(&self, field: &StagedColumn) -> bool {
         let is_named_in = |sql: &String| mentions(sql, &field.name);
         field.is_key
             || self
                 .key()
-                .filter_map(|slot| slot.expression.as_ref())
+                .filter_map(|column| column.expression.as_ref())
                 .any(is_named_in)
     }
 
@@ -350,7 +356,7 @@ impl Slots {
     pub fn checks(&self) -> String {
         let key: Vec<_> = self
             .key()
-            .map(|slot| format!("{} IS NOT NULL", slot.sql))
+            .map(|column| format!("{} IS NOT NULL", column.sql))
             .collect();
         let key = (!key.is_empty()).then(|| {
             format!(
@@ -358,11 +364,11 @@ impl Slots {
                 key.join(" AND ")
             )
         });
-        let version = self.version().map(|slot| {
+        let version = self.version().map(|column| {
             format!(
                 ", CONSTRAINT \"a row needs its version\" CHECK ({DELETED} IS NOT NULL OR {} IS \
                  NOT NULL)",
-                slot.sql
+                column.sql
             )
         });
         key.into_iter().chain(version).collect()
