@@ -11,7 +11,7 @@ use crate::database::{Database, WriteError};
 use crate::name::{Name, quoted};
 use crate::routing::BoundTable;
 use crate::settings::{Fill, Mode, OnDuplicate, TargetSettings};
-use crate::table::{RowRef, Table, UniqueKey};
+use crate::table::{RowRef, Table, TableDetails, UniqueKey};
 
 const PLACE: [(&str, &str, Variable); 3] = [
     ("offtake topic", "text", Variable::Topic),
@@ -95,31 +95,17 @@ fn with_place(settings: &TargetSettings, target: &Table, key: Vec<String>) -> Ta
     settings
 }
 
-impl ExpectedTable {
-    /// Within the caller's transaction. Also returns how records reach it.
-    pub fn new<D: Database>(
-        database: &mut D,
-        target: Table,
-        settings: &TargetSettings,
-        number: usize,
-    ) -> Outcome<(Self, BoundTable)> {
-        let details = database.details(&target)?;
-        let settings = &*settings.for_table(&details);
-        let changes = &settings.changes;
-        let find = |name: &String| {
-            D::DIALECT.naming.find(
-                target.columns.iter().map(|column| column.name.as_str()),
-                name,
-            )
-        };
-        let key: Vec<_> = if changes.key.is_empty() {
-            &details.primary_key
-        } else {
-            &changes.key
-        }
-        .iter()
-        .filter_map(find)
-        .collect();
+/// The columns of a table that is like the target, with each row's place.
+struct Definitions {
+    definitions: Vec<String>,
+    /// The same without NOT NULL.
+    nullable: Vec<String>,
+    /// The indexes of those whose default is not constant.
+    generated: Vec<usize>,
+}
+
+impl Definitions {
+    fn of(target: &Table, details: &TableDetails) -> Self {
         let (mut definitions, mut nullable, mut generated) = (Vec::new(), Vec::new(), Vec::new());
         for (index, (column, (declared, default))) in
             target.columns.iter().zip(&details.columns).enumerate()
@@ -146,6 +132,91 @@ impl ExpectedTable {
         let place = PLACE.map(|(name, declared, _)| format!("{} {declared}", quoted(name)));
         definitions.extend(place.clone());
         nullable.extend(place);
+        Self {
+            definitions,
+            nullable,
+            generated,
+        }
+    }
+}
+
+/// Has the table `name`, with `own_settings`, skip the duplicates that the target skips. Returns the
+/// keys that tell those.
+fn follow_unique_keys<D: Database>(
+    database: &mut D,
+    target: &Table,
+    settings: &TargetSettings,
+    name: &Name,
+    own_settings: &mut TargetSettings,
+) -> Outcome<Option<Vec<UniqueKey>>> {
+    let skipping_keys = match settings.changes.on_duplicate {
+        OnDuplicate::Skip => duplicates::keys(database, target, settings)?,
+        OnDuplicate::Refuse => Some(Vec::new()),
+    };
+    match skipping_keys.as_deref() {
+        None => own_settings.changes.on_duplicate = OnDuplicate::Refuse,
+        Some(
+            [
+                UniqueKey {
+                    columns: Some(columns),
+                    ..
+                },
+            ],
+        ) => own_settings.changes.key = columns.clone(),
+        Some(keys) => duplicates::add_indexes(database, name, keys)?,
+    }
+    Ok(skipping_keys)
+}
+
+/// The columns with a record's topic, partition and offset, if those tell its row from all others.
+fn own_place(
+    settings: &TargetSettings,
+    find: impl Fn(&String) -> Option<usize>,
+) -> Option<Vec<usize>> {
+    let fed_by = |variable| {
+        settings
+            .rows
+            .columns
+            .iter()
+            .find(|rule| rule.source == ColumnSource::Variable(variable))
+            .and_then(|rule| find(&rule.column))
+    };
+    let place = [Variable::Topic, Variable::Partition, Variable::Offset].map(fed_by);
+    // An exploded record has many rows in one place.
+    let has_own_place = place[1].is_some() && place[2].is_some() && settings.rows.explode.is_none();
+    has_own_place.then(|| place.into_iter().flatten().collect())
+}
+
+impl ExpectedTable {
+    /// Within the caller's transaction. Also returns how records reach it.
+    pub fn new<D: Database>(
+        database: &mut D,
+        target: Table,
+        settings: &TargetSettings,
+        number: usize,
+    ) -> Outcome<(Self, BoundTable)> {
+        let details = database.details(&target)?;
+        let settings = &*settings.for_table(&details);
+        let changes = &settings.changes;
+        let find = |name: &String| {
+            D::DIALECT.naming.find(
+                target.columns.iter().map(|column| column.name.as_str()),
+                name,
+            )
+        };
+        let key: Vec<_> = if changes.key.is_empty() {
+            &details.primary_key
+        } else {
+            &changes.key
+        }
+        .iter()
+        .filter_map(find)
+        .collect();
+        let Definitions {
+            mut definitions,
+            nullable,
+            generated,
+        } = Definitions::of(&target, &details);
         let temporary = |role| Name {
             schema: Some(D::DIALECT.temporary_schema.into()),
             table: format!("offtake_{role}_{number}"),
@@ -177,22 +248,8 @@ impl ExpectedTable {
             )?;
         }
         let mut own_settings = with_place(settings, &target, key_names);
-        let skipping_keys = match changes.on_duplicate {
-            OnDuplicate::Skip => duplicates::keys(database, &target, settings)?,
-            OnDuplicate::Refuse => Some(Vec::new()),
-        };
-        match skipping_keys.as_deref() {
-            None => own_settings.changes.on_duplicate = OnDuplicate::Refuse,
-            Some(
-                [
-                    UniqueKey {
-                        columns: Some(columns),
-                        ..
-                    },
-                ],
-            ) => own_settings.changes.key = columns.clone(),
-            Some(keys) => duplicates::add_indexes(database, &name, keys)?,
-        }
+        let skipping_keys =
+            follow_unique_keys(database, &target, settings, &name, &mut own_settings)?;
         let signature = database.signature(&name)?;
         let table = database.table(&name, signature)?;
         // The SQL is the judge of the rows that a shortcut has written.
@@ -214,23 +271,9 @@ impl ExpectedTable {
             })
             .transpose()?;
 
-        let fed_by = |variable| {
-            settings
-                .rows
-                .columns
-                .iter()
-                .find(|rule| rule.source == ColumnSource::Variable(variable))
-                .and_then(|rule| find(&rule.column))
-        };
-        let place = [Variable::Topic, Variable::Partition, Variable::Offset].map(fed_by);
-        // An exploded record has many rows in one place.
-        let has_own_place =
-            place[1].is_some() && place[2].is_some() && settings.rows.explode.is_none();
-        let identity = if !is_keyed && has_own_place {
-            place.into_iter().flatten().collect()
-        } else {
-            key
-        };
+        let identity = own_place(settings, find)
+            .filter(|_| !is_keyed)
+            .unwrap_or(key);
         let volatile = changes
             .computed
             .iter()

@@ -156,7 +156,7 @@ impl Staging {
                 Vec::new()
             };
         let mut staged =
-            StagedColumns::new(table, (details, &unique_keys), changes, D::DIALECT.naming)?;
+            StagedColumns::new(table, &details, &unique_keys, changes, D::DIALECT.naming)?;
         if changes.mode != Mode::Insert || staged.skipping == Some(Skipping::ByKey) {
             for column in &mut staged.all {
                 let functions =

@@ -1,14 +1,14 @@
 //! What each column and input is for, with the settings checked against the table.
 
+mod builder;
 mod keys;
 
 use offtake_core::FatalError;
-use offtake_core::text::{excerpt, printable};
 use offtake_formats::Naming;
 
+use self::builder::Builder;
 use super::own_columns::{DELETED, ORDER, PARENT, flag_word, flag_words};
-use crate::name::quoted;
-use crate::settings::{Changes, DELETED_AT, Fill, Mode};
+use crate::settings::{Changes, Fill};
 use crate::table::{Table, TableDetails, UniqueKey};
 
 /// A column of the table, or an input.
@@ -77,177 +77,37 @@ pub fn mentions(sql: &str, name: &str) -> bool {
     words.any(|word| word.eq_ignore_ascii_case(name))
 }
 
-/// Leaves the columns without an expression to the database.
-fn drop_unfilled(columns: &mut Vec<StagedColumn>, table: &Table) -> Result<(), FatalError> {
-    let is_needed = |column: &StagedColumn| {
-        column.is_key || column.is_unique || column.is_version || column.pick_rank.is_some()
-    };
-    let unfilled = columns
-        .iter()
-        .find(|column| column.expression.is_none() && is_needed(column));
-    let unfilled = unfilled.map(|column| format!("column `{}`", printable(&column.name)));
-    columns.retain(|column| column.expression.is_some());
-    match unfilled.or(columns.is_empty().then(|| "any column".into())) {
-        Some(what) => Err(FatalError::usage(format!(
-            "nothing fills {what} of table {}. Map it, or name an input after it",
-            table.name
-        ))),
-        None => Ok(()),
-    }
-}
-
 impl StagedColumns {
     pub fn new(
         table: &Table,
-        (details, unique_keys): (TableDetails, &[UniqueKey]),
+        details: &TableDetails,
+        unique_keys: &[UniqueKey],
         changes: &Changes,
         naming: Naming,
     ) -> Result<Self, FatalError> {
-        let names = table.columns.iter().map(|column| column.name.as_str());
-        let find = |setting: &str, name: &str| {
-            naming.find(names.clone(), name).ok_or_else(|| {
-                FatalError::usage(format!(
-                    "{setting} names `{}`, but table {} has no such column that can be written. \
-                     It has: {}",
-                    excerpt(name.as_bytes()),
-                    table.name,
-                    printable(&names.clone().collect::<Vec<_>>().join(", "))
-                ))
-            })
-        };
-        let named = |name: &str| StagedColumn {
-            name: name.to_owned(),
-            sql: quoted(name),
-            ..StagedColumn::default()
-        };
-        let column = |(index, (name, (declared, default))): (usize, (&str, _))| StagedColumn {
-            needs_delete_and_insert: details
-                .placing_columns
-                .iter()
-                .any(|placing| placing == name),
-            declared,
-            default,
-            table_index: Some(index),
-            is_updated: changes.update_columns.is_none(),
-            ..named(name)
-        };
-        let mut all: Vec<_> = names
-            .clone()
-            .zip(details.columns)
-            .enumerate()
-            .map(column)
-            .collect();
-        let stored = all
-            .iter()
+        let mut builder = Builder::new(table, details, changes, naming);
+        let stored = (builder.all.iter())
             .map(|column| (column.sql.clone(), column.declared.clone()))
             .collect();
-        for (name, expression) in &changes.computed {
-            all[find("`columns`", name)?].expression = Some(expression.clone());
-        }
-        for (name, declared) in changes
-            .inputs
-            .iter()
-            .filter(|_| changes.fill == Fill::Inputs)
-        {
-            let is_only_choice = all.len() == 1 && changes.inputs.len() == 1;
-            if let Some(index) = naming
-                .find(names.clone(), name)
-                .or(is_only_choice.then_some(0))
-            {
-                let (column, mut input) = (&mut all[index], quoted(naming.column_for(name)));
-                if details.needs_json_casts
-                    && matches!(
-                        (&*declared.to_lowercase(), &*column.declared),
-                        ("json", "jsonb") | ("jsonb", "json")
-                    )
-                {
-                    input = format!("{input}::{}", column.declared);
-                }
-                column.expression.get_or_insert(input);
-            }
-        }
-        for (rank, name) in changes.pick_by.iter().enumerate() {
-            all[find("`pick_by`", name)?].pick_rank = Some(rank);
-        }
-        for name in changes.update_columns.iter().flatten() {
-            all[find("`update_columns`", name)?].is_updated = true;
-        }
-        if let Some(name) = &changes.version {
-            let column = &mut all[find("`version`", name)?];
-            column.is_version = true;
-            column.is_updated = true;
-        }
-        if changes.has_soft_deletes {
-            let index = naming.find(names.clone(), DELETED_AT).ok_or_else(|| {
-                FatalError::usage(format!(
-                    "`deletes: soft` needs a column for the time. Run `ALTER TABLE {} ADD {DELETED_AT} \
-                     timestamptz`",
-                    table.name.sql()
-                ))
-            })?;
-            (all[index].is_deletion_time, all[index].is_updated) = (true, true);
-        }
-        let (setting, key) = match (changes.mode, &changes.key[..]) {
-            (Mode::Insert, _) => ("", &[][..]),
-            (_, []) if details.primary_key.is_empty() => {
-                return Err(FatalError::usage(format!(
-                    "table {} has no primary key to match rows by. Name the columns as `sink.key`",
-                    table.name
-                )));
-            }
-            (_, []) => ("the primary key", &details.primary_key[..]),
-            (_, key) => ("`key`", key),
-        };
-        for name in key {
-            let column = &mut all[find(setting, name)?];
-            column.is_key = true;
-            column.is_updated = false;
-        }
+        builder.set_expressions()?;
+        builder.mark_roles()?;
+        let mut has_arbiter = builder.mark_key()? && details.has_arbiter;
         let (skipping, unique) =
             keys::skipping(table, details.skips_on_conflict, unique_keys, changes)?;
         for name in unique {
-            all[find("`key`", name)?].is_unique = true;
+            builder.column("`key`", name)?.is_unique = true;
         }
-        if let Some(parent_key) = &changes.parent_key {
-            for name in parent_key {
-                all[find("`parent_key`", name)?].is_parent = true;
-            }
+        for name in changes.parent_key.iter().flatten() {
+            builder.column("`parent_key`", name)?.is_parent = true;
         }
-        let is_primary =
-            |column: &StagedColumn| column.is_key == details.primary_key.contains(&column.name);
-        let mut has_arbiter = details.has_arbiter
-            && key.len() == details.primary_key.len()
-            && all.iter().all(is_primary);
         if changes.fill != Fill::Fields {
-            drop_unfilled(&mut all, table)?;
+            builder.drop_unfilled()?;
             // ON CONFLICT checks the row that it proposes, which now lacks columns.
-            has_arbiter &= all.len() == table.columns.len();
+            has_arbiter &= builder.all.len() == table.columns.len();
         }
-
-        for (name, declared) in &changes.inputs {
-            if changes.fill == Fill::Fields
-                && naming
-                    .find(names.clone(), name)
-                    .is_some_and(|index| all[index].expression.is_none())
-            {
-                return Err(FatalError::usage(format!(
-                    "`inputs` declares `{}`, which is a column of table {} and so can be used as \
-                     it is. Remove the input",
-                    excerpt(name.as_bytes()),
-                    table.name
-                )));
-            }
-            all.push(StagedColumn {
-                declared: declared.clone(),
-                ..named(naming.column_for(name))
-            });
-        }
-        let fields = all.iter_mut().filter(|column| column.expression.is_none());
-        fields
-            .enumerate()
-            .for_each(|(index, column)| column.field = Some(index));
+        builder.add_inputs()?;
         let mut staged = Self {
-            all,
+            all: builder.finish(),
             changes: changes.clone(),
             has_arbiter,
             takes_copy: details.takes_copy,
