@@ -1,7 +1,5 @@
 //! The rows that records would become, worked out in a transaction that is rolled back.
 
-use std::sync::Arc;
-
 use offtake_core::{Batch, Partition, Position};
 use offtake_engine::{BadRecord, ConnectorError, DryRun, Outcome, WriteRequest};
 use offtake_sink::{PreviewRow, PreviewTable};
@@ -115,7 +113,10 @@ impl<D: Database> TableSink<D> {
             plan.routes.routes[index].bound =
                 Some(BoundTable::new(&mut self.database, table, settings, true)?.into());
         }
-        Ok(TableEncoder(self.plan.insert(Arc::new(plan)).clone()))
+        let plan = self.plan.replace(plan);
+        // Its tables may be temporary stand-ins.
+        self.plan.distrust();
+        Ok(TableEncoder(plan))
     }
 }
 

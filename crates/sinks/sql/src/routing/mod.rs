@@ -2,6 +2,7 @@
 
 mod bound;
 mod chosen;
+mod truncates;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use offtake_formats::Naming;
 
 pub use self::bound::BoundTable;
 pub use self::chosen::{Choice, FieldTarget, existing_tables};
+pub use self::truncates::truncate_blockers;
 use crate::creation;
 use crate::database::Database;
 use crate::name::Name;

@@ -40,7 +40,7 @@ impl<D: Database> TableSink<D> {
                 self.settings.targets[full.target]
                     .chosen
                     .retain(|name| *name != unused.name);
-                self.is_plan_outdated = true;
+                self.plan.mark_outdated();
             }
         }
     }

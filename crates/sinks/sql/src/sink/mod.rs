@@ -1,9 +1,9 @@
 //! The table sink, as the engine sees it.
 
+mod cached_plan;
 mod chosen_tables;
 mod streaming;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,7 @@ use offtake_engine::{
 };
 use offtake_sink::RunStage;
 
+use self::cached_plan::CachedPlan;
 pub use self::chosen_tables::new_tables;
 use crate::database::{Database, run_hook};
 use crate::dead_letters;
@@ -22,7 +23,7 @@ use crate::name::Name;
 use crate::notices::Notices;
 use crate::positions::{Claimant, PositionTable};
 use crate::routing::{self, Routes, fixed_name};
-use crate::settings::{TableSettings, targets_of};
+use crate::settings::TableSettings;
 use crate::stale_letters::StaleLetters;
 use crate::stream::{Stream, StreamPolicy, is_plain};
 use crate::unlogged::CrashMarker;
@@ -44,7 +45,7 @@ pub struct TableSink<D> {
     pub(crate) set_number: u32,
     /// With the time of its latest check.
     crash_marker: Option<(CrashMarker, Instant)>,
-    pub(crate) plan: Option<Arc<TablePlan>>,
+    pub(crate) plan: CachedPlan,
     /// Whether this process has tried to add the columns that an older table of dead letters
     /// lacks.
     has_tried_letter_upgrade: bool,
@@ -61,10 +62,6 @@ pub struct TableSink<D> {
     pub(crate) stream: Option<Stream<D>>,
     stream_policy: StreamPolicy,
     pub(crate) adds_connections: bool,
-    /// False once anything has gone wrong since the plan's tables were looked up.
-    trusts_plan: bool,
-    /// Whether the plan has names that are forgotten.
-    is_plan_outdated: bool,
     /// All that the pipeline reads, also in other instances. Only a run knows them.
     all_partitions: Vec<Partition>,
     /// Whether its records are dead letters, which come after later ones.
@@ -91,7 +88,7 @@ impl<D: Database> TableSink<D> {
             position_table: None,
             set_number: 1,
             crash_marker: None,
-            plan: None,
+            plan: CachedPlan::default(),
             has_tried_letter_upgrade: false,
             run: Arc::default(),
             unhooked_batches: 0,
@@ -101,8 +98,6 @@ impl<D: Database> TableSink<D> {
             stream: None,
             stream_policy: StreamPolicy::default(),
             adds_connections: false,
-            trusts_plan: false,
-            is_plan_outdated: false,
             all_partitions: Vec::new(),
             is_replaying: false,
             notices: Arc::default(),
@@ -130,8 +125,18 @@ impl<D: Database> TableSink<D> {
         } else {
             BadLines::SpoilRecord
         };
+        let others = self
+            .all_partitions
+            .iter()
+            .filter(|partition| !positions.contains_key(partition));
         TablePlan {
-            truncate_blockers: self.truncate_blockers(positions, &routes),
+            truncate_blockers: routing::truncate_blockers(
+                &targets,
+                &self.topics,
+                positions.keys().chain(others),
+                &routes,
+                self.is_replaying,
+            ),
             notices: self.notices.clone(),
             partitions,
             routes,
@@ -142,55 +147,6 @@ impl<D: Database> TableSink<D> {
             needs_versions,
             bad_lines,
         }
-    }
-
-    /// By route, why a truncate would have no place in the order of the table's changes.
-    fn truncate_blockers(
-        &self,
-        positions: &Positions,
-        routes: &Routes,
-    ) -> Vec<Option<&'static str>> {
-        let targets = self.settings.targets.iter();
-        let mut cdc = targets.filter_map(|target| target.rows.decoding.debezium.as_ref());
-        if !cdc.any(|settings| settings.applies_truncates) {
-            return vec![None; routes.routes.len()];
-        }
-        let others = self
-            .all_partitions
-            .iter()
-            .filter(|partition| !positions.contains_key(partition));
-        // By a table's name, in the case that SQL may fold it to: the schema of each partition that
-        // feeds it, and whether that partition's topic is read whole.
-        let mut feeds = HashMap::<_, Vec<_>>::new();
-        for Partition { topic, .. } in positions.keys().chain(others) {
-            for (_, settings) in targets_of(&self.settings.targets, topic) {
-                let Name { schema, table } = routing::name_for(settings, &self.topics, topic);
-                let feed = (schema, self.topics.has_whole_topic(topic));
-                feeds.entry(table.to_lowercase()).or_default().push(feed);
-            }
-        }
-        let truncate_blocker = |name: &Name| {
-            // A name without a schema may mean any.
-            let may_be_same = |(schema, _): &&(Option<String>, bool)| {
-                let both = schema.as_ref().zip(name.schema.as_ref());
-                both.is_none_or(|(one, other)| one.to_lowercase() == other.to_lowercase())
-            };
-            let same = feeds
-                .get(&name.table.to_lowercase())
-                .into_iter()
-                .flatten()
-                .filter(may_be_same);
-            match same.collect::<Vec<_>>()[..] {
-                _ if self.is_replaying => Some("later changes have landed since"),
-                [(_, true)] => None,
-                _ => Some("its table's changes may come from several partitions"),
-            }
-        };
-        routes
-            .routes
-            .iter()
-            .map(|route| truncate_blocker(&route.name))
-            .collect()
     }
 
     pub(crate) fn make_encoder(
@@ -205,7 +161,7 @@ impl<D: Database> TableSink<D> {
             self.dead_letters.clone(),
         );
         let needs_upgrade = !self.has_tried_letter_upgrade;
-        let earlier = self.plan.clone().filter(|_| self.trusts_plan);
+        let earlier = self.plan.trusted();
         let known = earlier.as_ref().map_or(&[][..], |plan| &plan.routes.routes);
         let routes = self.with_positions(|_, database| {
             let routes = database.transact(|database| {
@@ -220,9 +176,8 @@ impl<D: Database> TableSink<D> {
             Ok(routes)
         })?;
         self.has_tried_letter_upgrade = true;
-        (self.trusts_plan, self.is_plan_outdated) = (true, false);
-        let plan = Arc::new(self.plan_for(positions, routes, needs_versions));
-        Ok(TableEncoder(self.plan.insert(plan).clone()))
+        let plan = self.plan_for(positions, routes, needs_versions);
+        Ok(TableEncoder(self.plan.replace(plan)))
     }
 
     /// Writes and commits the rows of dead letters.
@@ -237,17 +192,16 @@ impl<D: Database> TableSink<D> {
         request: &WriteRequest<'_, TableRows>,
         replayed: Option<Replayed<'_>>,
     ) -> Outcome {
-        let plan = self.plan.clone().filter(|_| !self.is_plan_outdated);
-        self.admit_tables(
-            &*plan.ok_or(ConnectorError::SchemaChanged)?,
-            &new_tables(request),
-        )?;
+        let plan = self.plan.require_current()?;
+        self.admit_tables(&plan, &new_tables(request))?;
         let evolved = self.with_writing(request, replayed, |writing| writing.evolve_schema())?;
         for (target, table) in evolved.unwidened {
             self.settings.targets[target].unwidened.push(table);
         }
+        if evolved.has_new_columns {
+            self.plan.distrust();
+        }
         if evolved.has_new_tables || evolved.has_new_columns {
-            self.trusts_plan &= !evolved.has_new_columns;
             return Err(ConnectorError::SchemaChanged);
         }
         self.with_writing(request, replayed, |writing| writing.add_partitions())?;
@@ -266,7 +220,7 @@ impl<D: Database> TableSink<D> {
         })?;
         self.with_writing(request, replayed, |writing| writing.commit(written))?;
         self.row_counts += std::mem::take(&mut self.attempts).counts;
-        if let Some(plan) = self.plan.clone() {
+        if let Some(plan) = self.plan.get().cloned() {
             self.free_unused_names(&plan);
         }
         if writing::has_rows(request) {
@@ -289,7 +243,7 @@ impl<D: Database> TableSink<D> {
         replayed: Option<Replayed<'_>>,
         work: impl FnOnce(&mut Writing<'_, D>) -> Outcome<T>,
     ) -> Outcome<T> {
-        let plan = &*self.plan.clone().ok_or(ConnectorError::SchemaChanged)?;
+        let plan = &*self.plan.require()?;
         let after_batch = &if self.is_hook_due() {
             self.settings.hooks.after_batch.clone()
         } else {
@@ -431,13 +385,14 @@ impl<D: Database> TableSink<D> {
             .expect("it has just been opened");
         work(position_table, &mut self.database).map_err(|error| {
             self.database.rollback();
-            self.trusts_plan = false;
+            self.plan.distrust();
             let ConnectorError::Retry(why) = error else {
                 return error;
             };
             let routed = self
                 .plan
-                .iter()
+                .get()
+                .into_iter()
                 .flat_map(|plan| &plan.routes.routes)
                 .map(|route| route.name.clone());
             let tables: Vec<_> = routed
@@ -484,7 +439,7 @@ impl<D: Database> Sink for TableSink<D> {
 
     fn write(&mut self, request: &WriteRequest<'_>) -> Outcome {
         let request = &request.downcast()?;
-        let plan = &*self.plan.clone().ok_or(ConnectorError::SchemaChanged)?;
+        let plan = &*self.plan.require()?;
         if let Some(stream) = &mut self.stream {
             stream.is_due |= !request.more_follows || !self.database.takes_streams();
             return self.with_stream(|stream, _, database| stream.write(database, plan, request));
@@ -499,7 +454,7 @@ impl<D: Database> Sink for TableSink<D> {
 
     fn can_join(&self, parts: &[Part<'_>], has_bad_records: bool) -> bool {
         let is_plain = |part: &Part<'_>| {
-            let both = self.plan.as_ref().zip(part.output.downcast_ref());
+            let both = self.plan.get().zip(part.output.downcast_ref());
             both.is_some_and(|(plan, output)| is_plain(plan, output))
         };
         !has_bad_records && parts.iter().all(is_plain)
@@ -510,7 +465,7 @@ impl<D: Database> Sink for TableSink<D> {
     }
 
     fn commit(&mut self, request: &WriteRequest<'_>) -> Outcome {
-        let Some(plan) = self.plan.clone().filter(|_| self.stream.is_some()) else {
+        let Some(plan) = self.plan.get().cloned().filter(|_| self.stream.is_some()) else {
             self.commit_rows(&request.downcast()?, None)?;
             self.stream_policy.note_batch();
             return Ok(());
@@ -539,7 +494,7 @@ impl<D: Database> Sink for TableSink<D> {
         if self.stream.is_some() {
             return Err(ConnectorError::SchemaChanged);
         }
-        let plan = self.plan.clone().ok_or(ConnectorError::SchemaChanged)?;
+        let plan = self.plan.require()?;
         self.check_existing_tables(&plan)?;
         let routes = plan.routes.routes.iter();
         let routes: Vec<_> = routes.filter(|route| route.bound.is_some()).collect();
