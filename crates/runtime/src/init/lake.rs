@@ -25,7 +25,7 @@ pub fn parquet(init: &Init, path: &str, sample: &Sampled) -> String {
     }
     text += "# roll: {bytes: 128MiB, every: 5m}   # When a file appears.\n";
     match columns(sample) {
-        none if none.is_empty() || cdc(sample) != "null" => text,
+        none if none.is_empty() || cdc(sample).is_some() => text,
         columns => {
             format!("{text}evolve: true   # Other fields get columns too.\n{TYPES}{columns}")
         }
@@ -53,8 +53,7 @@ pub fn iceberg(init: &Init, (url, table): (&str, &str), sample: &Sampled) -> Str
         text += "evolve: {widen: true}   # Follows the records as they get new fields and wider types.\n";
     }
     let mut columns = columns(sample);
-    let cdc = cdc(sample);
-    if cdc != "null" {
+    if let Some(cdc) = cdc(sample) {
         text += &format!(
             "# The records are change events, and the table keeps their history.\ncdc: {cdc}\n"
         );

@@ -30,12 +30,14 @@ pub fn table_key(name: &Name) -> String {
         .join(".")
 }
 
-pub fn cdc(sample: &Sampled) -> &'static str {
-    match &sample.detected.settings.decoding.debezium {
-        Some(debezium) if debezium.is_flattened => "{kind: debezium, flattened: true}",
-        Some(_) => "debezium",
-        None => "null",
-    }
+/// The value of the `cdc` key, if the records are change events.
+pub fn cdc(sample: &Sampled) -> Option<&'static str> {
+    let debezium = sample.detected.settings.decoding.debezium.as_ref()?;
+    Some(if debezium.is_flattened {
+        "{kind: debezium, flattened: true}"
+    } else {
+        "debezium"
+    })
 }
 
 pub fn unit_word(unit: EpochUnit) -> &'static str {
@@ -142,8 +144,8 @@ pub fn keys<D: Database>(
     let usual_cdc = commonest(samples.iter().filter(has_rows).map(|sample| cdc(sample)))
         .unwrap_or(cdc(samples[0]));
     text += &match usual_cdc {
-        "null" => "# mode: upsert   # Keeps one row for each primary key.\n".into(),
-        cdc => format!(
+        None => "# mode: upsert   # Keeps one row for each primary key.\n".into(),
+        Some(cdc) => format!(
             "# The records are change events, which keep a table in step with its source.\ncdc: {cdc}\n"
         ),
     };
@@ -160,8 +162,8 @@ pub fn keys<D: Database>(
             text += &own;
             continue;
         }
-        if cdc(sample) != usual_cdc && (has_rows(&sample) || usual_cdc == "null") {
-            own += &format!("cdc: {}\n", cdc(sample));
+        if cdc(sample) != usual_cdc && (has_rows(&sample) || usual_cdc.is_none()) {
+            own += &format!("cdc: {}\n", cdc(sample).unwrap_or("null"));
         }
         if !own.is_empty() {
             overrides += &format!("  {}:\n{}", quoted(&sample.topic), indented(&own, "    "));
