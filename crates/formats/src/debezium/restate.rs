@@ -74,8 +74,10 @@ impl ValueNormalizer {
     #[inline]
     pub fn restate(
         &self,
-        (row, column): (&Row<'_>, usize),
-        (value, reading): (Value<'_>, &Reading),
+        row: &Row<'_>,
+        column: usize,
+        value: Value<'_>,
+        reading: &Reading,
         target: Target,
         out: &mut Document,
     ) -> Result<Restated, ValueError> {

@@ -175,7 +175,8 @@ impl<'m> RowBuilder<'m> {
         &mut self,
         origin: &Origin<'_>,
         whole: Value<'_>,
-        (settings, scratch): (&Debezium, &mut Document),
+        settings: &Debezium,
+        scratch: &mut Document,
         each: Each<'_>,
     ) -> Result<u64, Box<FormatError>> {
         if settings.takes_plain_records && !is_event(whole, origin.types) {

@@ -94,7 +94,8 @@ impl<'m> Exploder<'m> {
             merge(
                 &mut self.merged,
                 self.mapping,
-                (rest, &folded),
+                rest,
+                &folded,
                 value,
                 self.explosion,
             );
@@ -116,7 +117,7 @@ impl<'m> Exploder<'m> {
         if self.mapping.parent_key.is_some() && builder.begin_unit() {
             element.index = None;
             element.parent_key = parent.iter().map(|(column, _)| *column).collect();
-            replace(builder, &origin, &element, (rest, count), each)?;
+            replace(builder, &origin, &element, rest, count, each)?;
         }
         Ok(rows)
     }
@@ -134,7 +135,7 @@ impl<'m> Exploder<'m> {
         element.parent_key = given.into_iter().map(|(column, _)| column).collect();
         match &self.mapping.parent_key {
             Some(key) if element.parent_key.len() < key.whole_length => {
-                replace(builder, origin, &element, (Value::Null, 0), each)
+                replace(builder, origin, &element, Value::Null, 0, each)
             }
             _ => builder.emit(&origin.with(&element), Value::Null, Change::Delete, each),
         }
@@ -177,7 +178,8 @@ fn replace(
     builder: &mut RowBuilder<'_>,
     origin: &Origin<'_>,
     element: &Element<'_>,
-    (rest, elements): (Value<'_>, usize),
+    rest: Value<'_>,
+    elements: usize,
     each: Each<'_>,
 ) -> Result<(), Box<FormatError>> {
     let mapping = builder.mapping;
@@ -223,7 +225,8 @@ fn push_without(out: &mut Document, object: Value<'_>, path: &[Step]) {
 fn merge(
     out: &mut Document,
     mapping: &Mapping,
-    (rest, folded): (Value<'_>, &[String]),
+    rest: Value<'_>,
+    folded: &[String],
     element: Value<'_>,
     explosion: &Explosion,
 ) {

@@ -280,9 +280,7 @@ impl DocumentReader<'_> {
         }
         match &builder.mapping.settings.decoding.debezium {
             _ if !builder.begin_unit() => Ok(0),
-            Some(settings) => {
-                builder.event(origin, whole, (settings, &mut self.mongodb), &mut each)
-            }
+            Some(settings) => builder.event(origin, whole, settings, &mut self.mongodb, &mut each),
             None => builder.emit(origin, whole, Change::Put, each).map(|()| 1),
         }
     }

@@ -35,7 +35,8 @@ fn digests<'a>(
 /// Notes that `rows` of `encoded` should be in `place`. `records` are what they were made of.
 pub fn expect_rows(
     place: impl Hash,
-    (encoded, rows): (&EncodedRows, &[u32]),
+    encoded: &EncodedRows,
+    rows: &[u32],
     records: &Batch,
     store: &mut dyn DigestStore,
 ) {

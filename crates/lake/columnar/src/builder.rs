@@ -162,7 +162,7 @@ impl<'l> Builder<'l> {
             Values::Struct(fields) => {
                 let may_add =
                     self.may_evolve && findings.has_room && fields.len() < MAX_STRUCT_FIELDS;
-                push_fields(fields, row, value, (self.column, may_add), findings)?;
+                push_fields(fields, row, value, self.column, may_add, findings)?;
             }
         }
         self.nulls.append_non_null();
@@ -256,7 +256,8 @@ fn push_fields(
     fields: &mut [Builder<'_>],
     row: usize,
     object: Value<'_>,
-    (column, may_add): (&Column, bool),
+    column: &Column,
+    may_add: bool,
     findings: &mut Findings<'_>,
 ) -> Result<(), ValueError> {
     let mut next = 0;
@@ -278,7 +279,8 @@ fn push_fields(
                     taken => {
                         return findings.note_unknown(
                             column,
-                            (name, value),
+                            name,
+                            value,
                             may_add && taken.is_none(),
                         );
                     }
@@ -350,7 +352,8 @@ impl Findings<'_> {
     fn note_unknown(
         &mut self,
         column: &Column,
-        (name, value): (&str, Value<'_>),
+        name: &str,
+        value: Value<'_>,
         may_add: bool,
     ) -> Result<(), ValueError> {
         match self.layout.settings.rows.on_unknown_field {

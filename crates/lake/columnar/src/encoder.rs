@@ -219,11 +219,18 @@ impl RowAppender<'_> {
         let (layout, inputs) = (self.findings.layout, self.inputs);
         let (column, (input, value)) = (&layout.columns[index], inputs.value(row, index));
         let (builder, reading) = (&mut self.builders[index], inputs.mapping.reading(input));
-        let place = (row, input, &column.kind);
         let pushed = match layout.restater {
             None => builder.push(value, reading, &mut self.findings),
-            Some(_) => restated(layout, inputs, place, value, &mut self.restated)
-                .and_then(|value| builder.push_part(value, reading, &mut self.findings)),
+            Some(_) => restated(
+                layout,
+                inputs,
+                row,
+                input,
+                &column.kind,
+                value,
+                &mut self.restated,
+            )
+            .and_then(|value| builder.push_part(value, reading, &mut self.findings)),
         };
         pushed.map_err(|why| {
             let [name, kind] =
@@ -252,7 +259,9 @@ impl RowAppender<'_> {
 fn restated<'a>(
     layout: &ColumnLayout,
     inputs: &Inputs,
-    (row, input, kind): (&Row<'_>, usize, &ColumnType),
+    row: &Row<'_>,
+    input: usize,
+    kind: &ColumnType,
     value: Value<'a>,
     out: &'a mut Document,
 ) -> Result<Value<'a>, ValueError> {
@@ -280,8 +289,10 @@ fn restated<'a>(
     };
     out.clear();
     match restater.restate(
-        (row, input),
-        (value, inputs.mapping.reading(input)),
+        row,
+        input,
+        value,
+        inputs.mapping.reading(input),
         target,
         out,
     )? {

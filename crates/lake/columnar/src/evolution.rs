@@ -208,7 +208,8 @@ impl ColumnLayout {
                 &kind,
                 declared,
                 Some(&evidence.seen),
-                (Evolution::Files, inference),
+                Evolution::Files,
+                inference,
             );
         }
         Some(self.as_time(column, kind))
@@ -249,7 +250,8 @@ impl ColumnLayout {
                     &kind,
                     declared,
                     Some(&evidence.seen),
-                    (self.settings.evolution, inference),
+                    self.settings.evolution,
+                    inference,
                 );
             }
         }
@@ -284,11 +286,12 @@ fn follow(
     kind: &ColumnType,
     declared: Option<&Type>,
     seen: Option<&Observed>,
-    (evolution, inference): (Evolution, &mut TypeInference),
+    evolution: Evolution,
+    inference: &mut TypeInference,
 ) -> ColumnType {
     let declared = declared.map(Type::base);
     let mut part = |column: &Column, declared: Option<&Type>, seen: Option<&Observed>| {
-        column.with_kind(follow(&column.kind, declared, seen, (evolution, inference)))
+        column.with_kind(follow(&column.kind, declared, seen, evolution, inference))
     };
     let is_open = matches!(declared, None | Some(Type::Any | Type::Unknown));
     let inner = match declared {

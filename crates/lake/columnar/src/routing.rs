@@ -66,7 +66,7 @@ pub fn write_routed<'a, K: Clone + Eq + Hash + 'a>(
             .all(|(all, rows)| rows.len() == all.records.len())
         {
             for (all, _) in pieces {
-                files.write(key, (format, &all.batch), destination)?;
+                files.write(key, format, &all.batch, destination)?;
             }
             continue;
         }
@@ -80,7 +80,7 @@ pub fn write_routed<'a, K: Clone + Eq + Hash + 'a>(
                 "cannot gather a file's rows: {error}. Lower `batch.bytes`"
             ))
         })?;
-        files.write(key, (format, &gathered), destination)?;
+        files.write(key, format, &gathered, destination)?;
     }
     Ok(())
 }

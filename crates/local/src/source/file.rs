@@ -263,7 +263,7 @@ impl TailedFile {
             _ => self.read_layout(rules, &mut idle)?,
         };
         let read = match &layout {
-            Some(layout) => self.read_records(layout, (batch, limit), rules, &mut idle),
+            Some(layout) => self.read_records(layout, batch, limit, rules, &mut idle),
             None if self.next > idle.length && self.content.packing.is_none() => {
                 Ok(FileRead::Rewritten)
             }
@@ -299,7 +299,8 @@ impl TailedFile {
     fn read_records(
         &mut self,
         layout: &Layout,
-        (batch, limit): (&mut Batch, PollLimit),
+        batch: &mut Batch,
+        limit: PollLimit,
         rules: Rules<'_>,
         idle: &mut Idle,
     ) -> io::Result<FileRead> {
@@ -345,7 +346,8 @@ impl TailedFile {
                 push_record(
                     batch,
                     file.slot,
-                    (record, layout.header_for_rows()),
+                    record,
+                    layout.header_for_rows(),
                     file.next,
                     checksum,
                 );

@@ -173,7 +173,8 @@ impl From<FilePosition> for Position {
 pub(super) fn push_record(
     batch: &mut Batch,
     slot: u32,
-    (record, header): (&[u8], Option<&[u8]>),
+    record: &[u8],
+    header: Option<&[u8]>,
     end: u64,
     checksum: Checksum,
 ) {

@@ -140,7 +140,8 @@ impl Appended {
     /// `number` tells this sink's state from that of the pipeline's other appended files.
     pub fn new(
         root: &Path,
-        (permissions, compression): (Option<u32>, Option<Compression>),
+        permissions: Option<u32>,
+        compression: Option<Compression>,
         instance: &Instance,
         number: u32,
     ) -> Self {
@@ -321,7 +322,7 @@ mod tests {
         };
         for (was_ours, expected) in [(false, "first\nsec\nsecond\n"), (true, "first\nsecond\n")] {
             fs::write(&path, "first\nsec").unwrap();
-            let mut writer = Appended::new(folder.path(), (None, None), &instance, 1);
+            let mut writer = Appended::new(folder.path(), None, None, &instance, 1);
             if was_ours {
                 let marker = AppendMarker {
                     path: path.clone(),

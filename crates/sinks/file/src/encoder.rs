@@ -125,7 +125,7 @@ impl Encoder for TextEncoder {
             let outcome = match mode {
                 LineMode::Whole => self.write_whole(&mut lines.data, partition, &record),
                 LineMode::Decoded(decoder, buffers) => {
-                    self.write_decoded(&mut lines.data, (decoder, buffers), partition, &record)
+                    self.write_decoded(&mut lines.data, decoder, buffers, partition, &record)
                 }
                 LineMode::Rows(columns, reader) => reader.read(partition, &record, |row| {
                     self.write_row(&mut lines.data, columns, row, partition, &record)
@@ -208,7 +208,8 @@ impl TextEncoder {
     fn write_decoded(
         &self,
         out: &mut Vec<u8>,
-        (decoder, buffers): (&Decoder, &mut DecodeBuffers),
+        decoder: &Decoder,
+        buffers: &mut DecodeBuffers,
         partition: &Partition,
         record: &Record<'_>,
     ) -> Result<Seen, Box<FormatError>> {

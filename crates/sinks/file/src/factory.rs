@@ -68,15 +68,13 @@ impl FileFactory {
     fn store(&self, context: &SinkContext) -> Result<Store, FatalError> {
         let settings = &self.0;
         Ok(match (&settings.root, settings.roll) {
-            (Root::Folder(root), None) => {
-                let style = (settings.permissions, settings.compression);
-                Store::Appended(Appended::new(
-                    root,
-                    style,
-                    &instance(context),
-                    context.number,
-                ))
-            }
+            (Root::Folder(root), None) => Store::Appended(Appended::new(
+                root,
+                settings.permissions,
+                settings.compression,
+                &instance(context),
+                context.number,
+            )),
             (Root::Folder(root), Some(roll)) => {
                 let rolled = Rolled::new(
                     root,
@@ -256,10 +254,16 @@ impl SinkFactory for FileFactory {
         let saved = self.saved_columns(&context)?;
         #[cfg(feature = "parquet")]
         if settings.text.encoding == Encoding::Parquet {
-            return parquet::preview((settings, topics), &saved, partitions, records);
+            return parquet::preview(settings, topics, &saved, partitions, records);
         }
-        let sink = (&settings.text, settings.placement(topics), saved);
-        preview(sink, |path| settings.shown(path), partitions, records)
+        preview(
+            &settings.text,
+            settings.placement(topics),
+            saved,
+            |path| settings.shown(path),
+            partitions,
+            records,
+        )
     }
 
     fn verifier(&self, context: SinkContext, new_digests: NewDigestStore) -> Outcome<AuditSupport> {
@@ -320,11 +324,13 @@ impl SinkFactory for StdoutFactory {
         partitions: &[Partition],
         records: &mut DryRun,
     ) -> Outcome<Vec<PreviewTable>> {
-        let sink = (
+        preview(
             &self.0,
             Placement::fixed(context.topics()),
             SavedColumns::default(),
-        );
-        preview(sink, |_| self.default_id(), partitions, records)
+            |_| self.default_id(),
+            partitions,
+            records,
+        )
     }
 }

@@ -58,14 +58,15 @@ impl Placement {
     /// For a sink that has a single destination.
     pub fn fixed(topics: &TopicSelection) -> Self {
         let rows = RowSettings::lenient(None, Default::default());
-        Self::new(&Template(Vec::new()), topics, &rows, (None, None))
+        Self::new(&Template(Vec::new()), topics, &rows, None, None)
     }
 
     pub fn new(
         path: &Template,
         topics: &TopicSelection,
         rows: &RowSettings,
-        (time_field, zone): (Option<&ColumnRule>, Option<&str>),
+        time_field: Option<&ColumnRule>,
+        zone: Option<&str>,
     ) -> Self {
         let format = rows.format.filter(|format| format.has_fields());
         // Without a header, the columns name CSV's fields.

@@ -34,7 +34,9 @@ impl Writer for Nowhere {
 
 /// One table for each file or folder, which `name` names by its path below the sink's root.
 pub fn preview(
-    (settings, placement, saved): (&TextSettings, Placement, SavedColumns),
+    settings: &TextSettings,
+    placement: Placement,
+    saved: SavedColumns,
     name: impl Fn(&str) -> String,
     partitions: &[Partition],
     records: &mut DryRun,

@@ -97,8 +97,13 @@ impl FileSettings {
     }
 
     pub fn placement(&self, topics: &TopicSelection) -> Placement {
-        let time = (self.time_field.as_ref(), self.timezone.as_deref());
-        Placement::new(&self.below_root, topics, &self.text.rows, time)
+        Placement::new(
+            &self.below_root,
+            topics,
+            &self.text.rows,
+            self.time_field.as_ref(),
+            self.timezone.as_deref(),
+        )
     }
 
     /// Of a rolled file.

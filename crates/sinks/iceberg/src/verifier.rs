@@ -93,7 +93,7 @@ impl Verifier for IcebergVerifier {
                 .iter()
                 .flat_map(|it| it.routes.iter().map(move |route| (it, route)))
             {
-                expect_rows((), (&routed.rows, rows), part.batch, &mut *self.digests);
+                expect_rows((), &routed.rows, rows, part.batch, &mut *self.digests);
             }
         }
         Ok(())

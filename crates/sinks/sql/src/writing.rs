@@ -471,7 +471,7 @@ impl<'a, D: Database> Writing<'a, D> {
         if self.attempts.has_screening_failed {
             return Ok(Vec::new());
         }
-        bad_rows::screen(self.database, (bound, self.plan.settings(route)), rows).map_err(|error| {
+        bad_rows::screen(self.database, bound, self.plan.settings(route), rows).map_err(|error| {
             self.attempts.has_screening_failed = true;
             match error {
                 ConnectorError::Fatal(error) => ConnectorError::Retry(error.message().to_owned()),

@@ -73,7 +73,7 @@ pub fn read(connector: &mut Connector<'_>, writing: &Writing) -> Option<PrimaryK
         }
         KeyMode::None => Vec::new(),
         KeyMode::RecordKey => return from_record_key(connector, names, fields_key),
-        KeyMode::Coordinates => coordinates(connector, names, (mode_key, fields_key))?,
+        KeyMode::Coordinates => coordinates(connector, names, mode_key, fields_key)?,
         KeyMode::Value | KeyMode::Headers if names.is_empty() => {
             return keys.fail(
                 fields_key,
@@ -111,7 +111,8 @@ pub fn read(connector: &mut Connector<'_>, writing: &Writing) -> Option<PrimaryK
 fn coordinates(
     connector: &Connector<'_>,
     mut names: Vec<String>,
-    (mode_key, fields_key): (&str, &str),
+    mode_key: &str,
+    fields_key: &str,
 ) -> Option<Vec<(String, Filling)>> {
     let keys = &connector.keys;
     // Debezium's sink has no other names for them.

@@ -107,7 +107,8 @@ impl<K: Clone + Eq + Hash, W: FileWriter> OpenFiles<K, W> {
     pub fn write(
         &mut self,
         key: &K,
-        (format, rows): (&W::Format, &W::Rows),
+        format: &W::Format,
+        rows: &W::Rows,
         destination: &mut impl Destination<K, W::Summary>,
     ) -> Outcome {
         if !self.streams.contains_key(key) {
@@ -119,7 +120,7 @@ impl<K: Clone + Eq + Hash, W: FileWriter> OpenFiles<K, W> {
         }
         let mut limits = StreamLimits::of(&self.limits, self.streams.len());
         if let Some(writer) = self.streams.get_mut(key) {
-            limits.stream(writer, key, (format, rows), destination)?;
+            limits.stream(writer, key, format, rows, destination)?;
         }
         self.has_full_file |= limits.has_filled_one;
         Ok(())
@@ -160,7 +161,7 @@ impl<K: Clone + Eq + Hash, W: FileWriter> OpenFiles<K, W> {
             for piece in spool.chain(*last).map_err(spool_error)? {
                 let rows = spool.read(piece).and_then(|bytes| W::unpack(format, bytes));
                 let rows = rows.map_err(spool_error)?;
-                limits.stream(&mut writer, key, (format, &rows), destination)?;
+                limits.stream(&mut writer, key, format, &rows, destination)?;
             }
             writer.map_or(Ok(()), |writer| finish_one(writer, destination))?;
         }
@@ -197,7 +198,8 @@ impl StreamLimits {
         &mut self,
         open: &mut Option<W>,
         key: &K,
-        (format, rows): (&W::Format, &W::Rows),
+        format: &W::Format,
+        rows: &W::Rows,
         destination: &mut impl Destination<K, W::Summary>,
     ) -> Outcome {
         let mut start = 0;

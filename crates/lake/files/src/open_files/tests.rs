@@ -94,7 +94,7 @@ fn each_key_gets_its_rows_in_order_in_as_few_files_as_hold_them() {
         for _ in 0..1000 {
             let key = random.u16(..keys);
             let rows: Vec<u8> = (0..random.u8(1..40)).map(|_| random.u8(..)).collect();
-            open.write(&key, (&(), &rows), &mut files).unwrap();
+            open.write(&key, &(), &rows, &mut files).unwrap();
             expected.entry(key).or_default().extend(rows);
         }
         assert!(files.0.iter().filter(|file| file.1.is_none()).count() <= 2);

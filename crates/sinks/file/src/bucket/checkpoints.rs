@@ -89,7 +89,9 @@ impl Checkpoints {
     pub fn file_key(
         &self,
         folder: &str,
-        (key, epoch, number): (&str, u64, u64),
+        key: &str,
+        epoch: u64,
+        number: u64,
         extension: &str,
     ) -> String {
         format!(

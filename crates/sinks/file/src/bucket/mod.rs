@@ -164,8 +164,13 @@ impl FileStore for BucketStore {
         let mut keys = Vec::new();
         for folder in folders {
             self.last_number += 1;
-            let name = (self.positions.key(), epoch, self.last_number);
-            keys.push(self.positions.store.file_key(folder, name, &self.extension));
+            keys.push(self.positions.store.file_key(
+                folder,
+                self.positions.key(),
+                epoch,
+                self.last_number,
+                &self.extension,
+            ));
         }
         let begun = self.bucket.begin_uploads(&keys)?;
         let first = self.uploads.len();

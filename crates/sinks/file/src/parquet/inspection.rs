@@ -15,7 +15,8 @@ use crate::settings::FileSettings;
 
 /// One table for each family of files.
 pub fn preview(
-    (settings, topics): (&FileSettings, &TopicSelection),
+    settings: &FileSettings,
+    topics: &TopicSelection,
     saved: &SavedColumns,
     partitions: &[Partition],
     records: &mut DryRun,
@@ -91,7 +92,8 @@ impl Verifier for ParquetVerifier {
                         .insert(key.folder.clone(), routed.rows.layout.clone());
                     expect_rows(
                         &key.folder,
-                        (&routed.rows, rows),
+                        &routed.rows,
+                        rows,
                         part.batch,
                         &mut *self.digests,
                     );

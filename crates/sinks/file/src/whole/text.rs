@@ -155,7 +155,7 @@ impl Writer for WholeText {
                 header: lines.header[..].into(),
                 compression: self.compression,
             };
-            files.write(&key, (&format, lines), &mut destination)?;
+            files.write(&key, &format, lines, &mut destination)?;
         }
         Ok(())
     }

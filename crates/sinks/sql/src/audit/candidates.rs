@@ -66,7 +66,8 @@ impl PickCandidates {
         staging.list_candidates(
             database,
             rows,
-            (&self.table, &format!("{BATCH}, {PLACE}, {DELETES}")),
+            &self.table,
+            &format!("{BATCH}, {PLACE}, {DELETES}"),
             self.batches,
         )
     }
@@ -76,7 +77,8 @@ impl PickCandidates {
     pub fn excuse<D: Database>(
         &self,
         database: &mut D,
-        (target, expected_table): (&Table, &str),
+        target: &Table,
+        expected_table: &str,
         columns: &[usize],
         findings: &mut Findings,
     ) -> Outcome<String> {

@@ -69,7 +69,8 @@ pub fn add_indexes(database: &mut impl Database, table: &Name, keys: &[UniqueKey
 /// Takes the rows out of `expected` whose key the target has with other values in `content`.
 pub fn excuse(
     database: &mut impl Database,
-    (expected, target): (&Name, &Name),
+    expected: &Name,
+    target: &Name,
     keys: &[UniqueKey],
     content: &str,
     findings: &mut Findings,

@@ -385,11 +385,15 @@ impl ExpectedTable {
         };
         let columns = self.comparable(database, findings)?;
         if !skipping_keys.is_empty() {
-            let (tables, content) = (
-                (&self.name, &self.target.name),
-                (D::DIALECT.row_digest)(&self.names(&columns)),
-            );
-            duplicates::excuse(database, tables, skipping_keys, &content, findings)?;
+            let content = (D::DIALECT.row_digest)(&self.names(&columns));
+            duplicates::excuse(
+                database,
+                &self.name,
+                &self.target.name,
+                skipping_keys,
+                &content,
+                findings,
+            )?;
         }
         let (expected_table, target) = (self.name.sql(), self.target.name.sql());
         let checksum = database.checksum(&self.target, &columns);
@@ -429,7 +433,8 @@ impl ExpectedTable {
             if let Some(candidates) = &self.candidates {
                 let excused = candidates.excuse(
                     database,
-                    (&self.target, &expected_table),
+                    &self.target,
+                    &expected_table,
                     &columns,
                     findings,
                 )?;

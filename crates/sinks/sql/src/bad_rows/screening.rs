@@ -32,7 +32,8 @@ struct Finding<'a> {
 /// records, or none.
 pub fn screen<'r, 'a, D: Database>(
     database: &mut D,
-    (bound, settings): (&BoundTable, &TargetSettings),
+    bound: &BoundTable,
+    settings: &TargetSettings,
     rows: &'r [RowRef<'a>],
 ) -> Outcome<Vec<Suspect<'r, 'a>>> {
     if rows.len() < MIN_ROWS || rows.iter().any(RowRef::is_truncate) {
@@ -54,7 +55,7 @@ pub fn screen<'r, 'a, D: Database>(
         return Ok(Vec::new());
     }
     database.run("SAVEPOINT screening")?;
-    let answer = match find(database, (bound, settings), rows, &constraints) {
+    let answer = match find(database, bound, settings, rows, &constraints) {
         Ok(answer) => answer,
         // As when an expression fails for some row.
         Err(WriteError::Data(_)) => Answer::new(),
@@ -70,7 +71,8 @@ pub fn screen<'r, 'a, D: Database>(
 /// Each line has a row's index, and then the parts of a [`Finding`].
 fn find<D: Database>(
     database: &mut D,
-    (bound, settings): (&BoundTable, &TargetSettings),
+    bound: &BoundTable,
+    settings: &TargetSettings,
     rows: &[RowRef<'_>],
     constraints: &[Constraint],
 ) -> Result<Answer, WriteError> {

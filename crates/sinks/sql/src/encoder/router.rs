@@ -53,11 +53,6 @@ impl<'a> Router<'a> {
     fn choose_for(&mut self, index: usize, record: &Record<'_>) -> Result<(), Box<RecordError>> {
         let (plan, mut refusal) = (self.plan, None);
         let (target, partition) = (&plan.routes.field_targets[index], plan.partition(record));
-        let rules = (
-            &plan.targets[target.target],
-            plan.naming,
-            plan.dead_letters.as_ref(),
-        );
         let first = self.chosen.len();
         let read = self.readers[index].read(partition, record, |row| {
             // An exploded record replaces its rows in each table that its elements have chosen.
@@ -69,7 +64,14 @@ impl<'a> Router<'a> {
             let Some(texts) = target.fields.texts(row)? else {
                 return Ok(());
             };
-            match target.choose(rules, (&plan.topics, &partition.topic), &texts) {
+            match target.choose(
+                &plan.targets[target.target],
+                plan.naming,
+                plan.dead_letters.as_ref(),
+                &plan.topics,
+                &partition.topic,
+                &texts,
+            ) {
                 Ok(Choice::Route(route)) => {
                     match self.chosen.iter_mut().find(|(known, _)| *known == route) {
                         Some((_, units)) if units.ends_with(&[row.unit]) => {}

@@ -164,7 +164,8 @@ impl RowWriter<'_> {
             Some(staging) => {
                 self.check_change(staging, row)?;
                 staging.encode(
-                    (&mut self.buffer, &mut self.restatements),
+                    &mut self.buffer,
+                    &mut self.restatements,
                     mapping,
                     record,
                     row,

@@ -94,8 +94,10 @@ impl FieldTarget {
     /// Within the caller's transaction. It adds a route for each table that has been chosen.
     pub fn new<D: Database>(
         database: &mut D,
-        (target, settings): (usize, &TargetSettings),
-        (known, is_staged): (&[Route], bool),
+        target: usize,
+        settings: &TargetSettings,
+        known: &[Route],
+        is_staged: bool,
         routes: &mut Vec<Route>,
     ) -> Outcome<Self> {
         let mut found = Vec::new();
@@ -157,8 +159,11 @@ impl FieldTarget {
     /// `texts` are those of the name's fields. `dead_letters` is a table that no row may go to.
     pub fn choose(
         &self,
-        (settings, naming, dead_letters): (&TargetSettings, Naming, Option<&Name>),
-        (topics, topic): (&TopicSelection, &str),
+        settings: &TargetSettings,
+        naming: Naming,
+        dead_letters: Option<&Name>,
+        topics: &TopicSelection,
+        topic: &str,
         texts: &[Cow<'_, str>],
     ) -> Result<Choice, RecordError> {
         let mut texts = texts.iter();

@@ -131,12 +131,19 @@ pub fn find_beside<D: Database>(
     is_staged: bool,
 ) -> Outcome<Routes> {
     let mut routes = Routes::default();
-    for each in targets
+    for (index, settings) in targets
         .iter()
         .enumerate()
         .filter(|(_, settings)| settings.name.has_fields())
     {
-        let target = FieldTarget::new(database, each, (known, is_staged), &mut routes.routes)?;
+        let target = FieldTarget::new(
+            database,
+            index,
+            settings,
+            known,
+            is_staged,
+            &mut routes.routes,
+        )?;
         routes.field_targets.push(target);
     }
     let known: BTreeMap<_, _> = known

@@ -39,7 +39,7 @@ impl Staging {
         } else {
             usize::MAX
         };
-        self.stage_parts(database, (rows, parts), is_in_savepoint)?;
+        self.stage_parts(database, rows, parts, is_in_savepoint)?;
         let mut run = Run {
             staging: self,
             statements,
@@ -121,8 +121,13 @@ impl<D: Database> Run<'_, D> {
             match step {
                 Step::Run(count, sql) => self.pending.push((count, sql)),
                 Step::Merge(sql) => {
-                    let groups = (&self.query(&sql)?, self.statements.parts_per_row());
-                    self.staging.merge(self.database, self.rows, groups)?;
+                    let groups = self.query(&sql)?;
+                    self.staging.merge(
+                        self.database,
+                        self.rows,
+                        &groups,
+                        self.statements.parts_per_row(),
+                    )?;
                 }
             }
         }

@@ -23,7 +23,8 @@ impl Staging {
     /// The error is the field that is at fault, and why.
     pub fn encode(
         &self,
-        (buffer, restated): (&mut RowBuffer, &mut Restatements),
+        buffer: &mut RowBuffer,
+        restated: &mut Restatements,
         mapping: &Mapping,
         record: usize,
         row: &Row<'_>,
@@ -129,8 +130,10 @@ impl Staging {
             };
             let restated = restater
                 .restate(
-                    (row, field),
-                    (value, mapping.reading(field)),
+                    row,
+                    field,
+                    value,
+                    mapping.reading(field),
                     target,
                     &mut out.values,
                 )

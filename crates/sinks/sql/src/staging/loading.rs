@@ -67,7 +67,8 @@ impl Loader {
     /// `is_wanted` chooses among `fields` by index. `integer` is any of Offtake's own columns.
     pub fn new(
         temporary: &Temporary,
-        (fields, is_wanted): (&Table, impl Fn(usize) -> bool),
+        fields: &Table,
+        is_wanted: impl Fn(usize) -> bool,
         integer: &Column,
     ) -> Self {
         let cells = fields.columns.iter().enumerate();
@@ -139,14 +140,15 @@ impl Staging {
         rows: &[RowRef<'_>],
         is_in_savepoint: bool,
     ) -> Result<(), WriteError> {
-        self.stage_parts(database, (rows, usize::MAX), is_in_savepoint)
+        self.stage_parts(database, rows, usize::MAX, is_in_savepoint)
     }
 
     /// Fills only so many of its parts.
     pub(super) fn stage_parts(
         &self,
         database: &mut impl Database,
-        (rows, parts): (&[RowRef<'_>], usize),
+        rows: &[RowRef<'_>],
+        parts: usize,
         is_in_savepoint: bool,
     ) -> Result<(), WriteError> {
         let sql = database.change_sql();
@@ -217,7 +219,8 @@ impl Staging {
         &self,
         database: &mut impl Database,
         rows: &[RowRef<'_>],
-        (groups, parts_per_row): (&Answer, u64),
+        groups: &Answer,
+        parts_per_row: u64,
     ) -> Result<(), WriteError> {
         let Some(net) = &self.net else { return Ok(()) };
         let takes_later = self

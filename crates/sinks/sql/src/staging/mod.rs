@@ -175,9 +175,9 @@ impl Staging {
             .fields()
             .map(|column| column.table_index.is_some())
             .collect();
-        let net = |net| Loader::new(net, (&fields, |field| is_column[field]), &integer);
+        let net = |net| Loader::new(net, &fields, |field| is_column[field], &integer);
         let mut staging = Self {
-            raw: Loader::new(&layout.relations.raw, (&fields, |_| true), &integer),
+            raw: Loader::new(&layout.relations.raw, &fields, |_| true, &integer),
             net: layout.relations.net.as_ref().map(net),
             fields,
             roles: Vec::new(),

@@ -47,7 +47,8 @@ impl Staging {
         &self,
         database: &mut impl Database,
         rows: &[RowRef<'_>],
-        (table, own): (&str, &str),
+        table: &str,
+        own: &str,
         batch_number: u64,
     ) -> Result<(), WriteError> {
         let columns = names(self.staged.columns());
