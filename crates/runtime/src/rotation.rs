@@ -13,12 +13,12 @@ use offtake_engine::{Reminder, Snapshot, State, Stop};
 
 use crate::Watch;
 use crate::file::PipelineText;
-use crate::lag_sampling::{self, Sampler};
+use crate::periodic::{self, PeriodicTask};
 
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(2);
 
 /// Whether new engines follow those that end so.
-pub(crate) type GoesOn<'a> = &'a (dyn Fn(&Result<(), FatalError>) -> bool + Sync);
+pub(crate) type ShouldRestart<'a> = &'a (dyn Fn(&Result<(), FatalError>) -> bool + Sync);
 
 /// One run's.
 pub(crate) struct Rotation<'a> {
@@ -38,7 +38,7 @@ struct ChangeMonitor {
     has_seen_change: Arc<AtomicBool>,
 }
 
-impl Sampler for ChangeMonitor {
+impl PeriodicTask for ChangeMonitor {
     fn has_ended(&self) -> bool {
         self.engines.is_requested()
     }
@@ -47,7 +47,7 @@ impl Sampler for ChangeMonitor {
         self.watch.is_waiting()
     }
 
-    fn sample(&mut self) {
+    fn run(&mut self) {
         if !self.text.included.changed().is_empty() {
             self.has_seen_change.store(true, SeqCst);
             self.engines.request();
@@ -70,17 +70,17 @@ impl<'a> Rotation<'a> {
     pub fn run(
         mut self,
         plan: &mut Plan,
-        mut run_engines: impl FnMut(&Plan, &Stop, GoesOn<'_>) -> Result<(), FatalError>,
+        mut run_engines: impl FnMut(&Plan, &Stop, ShouldRestart<'_>) -> Result<(), FatalError>,
     ) -> Result<(), FatalError> {
         loop {
             let (engines, has_seen_change) = (self.stop.child(), Arc::<AtomicBool>::default());
-            lag_sampling::add(ChangeMonitor {
+            periodic::add(ChangeMonitor {
                 text: self.text.clone(),
                 watch: self.watch.clone(),
                 engines: engines.clone(),
                 has_seen_change: has_seen_change.clone(),
             });
-            let goes_on = |ended: &Result<(), FatalError>| {
+            let should_restart = |ended: &Result<(), FatalError>| {
                 let was_cut_short = has_seen_change.load(SeqCst) && !self.stop.is_requested();
                 match ended {
                     Ok(()) => was_cut_short,
@@ -89,9 +89,9 @@ impl<'a> Rotation<'a> {
                     Err(error) => was_cut_short && error.kind() == ErrorKind::Failed,
                 }
             };
-            let ended = run_engines(plan, &engines, &goes_on);
+            let ended = run_engines(plan, &engines, &should_restart);
             engines.request();
-            if !goes_on(&ended) {
+            if !should_restart(&ended) {
                 return ended;
             }
             match ended {
@@ -148,9 +148,7 @@ impl<'a> Rotation<'a> {
             }
         }
         if let Some(new) = loaded.plans.into_iter().find(|it| it.name == plan.name) {
-            plan.source.properties = new.source.properties;
-            plan.decoding = new.decoding;
-            plan.sinks = new.sinks;
+            plan.take_logins_from(new);
         }
     }
 }

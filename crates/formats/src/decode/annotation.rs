@@ -6,7 +6,6 @@ use offtake_schema::{Digits, Type};
 use serde_json::Value as Json;
 
 use super::logical::Logical;
-use crate::debezium::is_unknown_type;
 
 /// PostgreSQL's types that Debezium sends as their text.
 const TEXTUAL: &str =
@@ -14,8 +13,15 @@ const TEXTUAL: &str =
 /// What stands for no limit, in a length.
 const UNBOUNDED: u32 = i32::MAX as u32;
 
+/// Whether Debezium sends a value of this PostgreSQL type as the bytes of its text.
+pub fn is_unknown_type(name: &str) -> bool {
+    const NAMES: &str = "int4multirange int8multirange nummultirange datemultirange tsmultirange \
+                         tstzmultirange tsquery pg_lsn jsonpath pg_snapshot txid_snapshot xid xid8 cid tid";
+    NAMES.split(' ').any(|known| known == name)
+}
+
 /// A type, and how its values are read.
-pub type Meaning = (Type, Option<Logical>);
+pub type AnnotatedType = (Type, Option<Logical>);
 
 pub struct Annotation<'a> {
     /// Such as `io.debezium.time.Date`.
@@ -40,14 +46,14 @@ pub fn timestamp(digits: u8, has_zone: bool) -> Type {
     Type::Timestamp { digits, has_zone }
 }
 
-pub fn decimal(precision: Option<u32>, scale: i32) -> Meaning {
+pub fn decimal(precision: Option<u32>, scale: i32) -> AnnotatedType {
     let kind = Type::Decimal(Some(Digits { precision, scale }));
     (kind, Some(Logical::Decimal(scale.into())))
 }
 
 impl Annotation<'_> {
     /// What it makes of a value that is otherwise `plain`.
-    pub fn apply(&self, plain: Meaning) -> Meaning {
+    pub fn apply(&self, plain: AnnotatedType) -> AnnotatedType {
         let (kind, logical) = self.named(&plain.0).unwrap_or(plain);
         let source = self.source("type").as_str().unwrap_or_default();
         let source = source.to_ascii_lowercase();
@@ -68,7 +74,7 @@ impl Annotation<'_> {
         }
     }
 
-    fn named(&self, plain: &Type) -> Option<Meaning> {
+    fn named(&self, plain: &Type) -> Option<AnnotatedType> {
         use Logical::*;
         let (package, name) = self.name?.rsplit_once('.')?;
         let parameter = |name: &str| &self.parameters[name];

@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use offtake_config::reading::{Entry, Node, Value, parse_documents, parse_properties};
+use offtake_config::reading::{Entry, Node, Value, parse_documents};
+use offtake_core::java_properties;
 use regex::Regex;
 
 use super::settings::{Setting, Settings, shown};
@@ -35,13 +36,21 @@ fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is fixed")
 }
 
+/// What a comment of properties or of YAML says does not tell the form of its file.
+fn without_comments(text: &str) -> String {
+    let lines = text.split_inclusive(['\n', '\r']);
+    lines
+        .filter(|line| !line.trim_start().starts_with(['#', '!']))
+        .collect()
+}
+
 pub fn has_connector(text: &str) -> bool {
     static CONNECTOR: LazyLock<Regex> = LazyLock::new(|| {
         regex(
             r#"(?m)(?:^\s*|")connector\.class["=:\s]|(?:^[\s-]*|")kind"?\s*:\s*["']?(?i:KafkaConnector)\b"#,
         )
     });
-    CONNECTOR.is_match(text)
+    CONNECTOR.is_match(&without_comments(text))
 }
 
 /// `-p` outranks `--worker`, and that a worker in the connector's own file.
@@ -94,7 +103,7 @@ fn read_file(
     let is_yaml = path
         .extension()
         .is_some_and(|it| it == "yaml" || it == "yml");
-    if !is_yaml && !NESTED.is_match(&text) {
+    if !is_yaml && !NESTED.is_match(&without_comments(&text)) {
         reader.properties(&text);
         return Some(());
     }
@@ -142,7 +151,7 @@ impl FileReader<'_> {
 
     fn properties(&mut self, text: &str) {
         let mut settings = Settings::new();
-        for property in parse_properties(text) {
+        for property in java_properties::parse(text) {
             let span = self.span(&property.span);
             match property.value {
                 Some(value) => {

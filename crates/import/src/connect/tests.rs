@@ -115,6 +115,17 @@ fn every_form_of_a_connector_gives_the_same_pipeline() {
 }
 
 #[test]
+fn a_comment_does_not_decide_the_form_of_a_file() {
+    for mark in ["#", "  !"] {
+        let comment = format!("{mark} In JSON: \"connector.class\": \"...\"\n");
+        expect(&format!("{comment}{JDBC}"), &["kind: postgres"]);
+    }
+    assert!(!super::has_connector(
+        "# Was \"connector.class\": x\nname: n"
+    ));
+}
+
+#[test]
 fn a_chain_that_routes_renames_drops_and_adds_needs_no_step() {
     let chain = [
         "io.debezium.transforms.ExtractNewRecordState add.fields=op,source.lsn:at",
@@ -432,9 +443,14 @@ fn no_list_of_fields_undoes_what_makes_the_key() {
 }
 
 #[test]
-fn names_that_differ_only_in_spelling_are_told_apart_by_steps() {
+fn names_that_differ_only_in_case_are_told_apart_by_steps() {
     let chain = ["ReplaceField$Value exclude=ID renames=uid:id"];
     expect(&with_transforms(JDBC, &chain), &["process: - drop: [ID]"]);
+    let chain = ["ReplaceField$Value exclude=user_id renames=uid:userid"];
+    expect(
+        &with_transforms(JDBC, &chain),
+        &["exclude: [user_id]", "!process"],
+    );
 }
 
 #[test]

@@ -9,6 +9,8 @@
 mod acl;
 mod admin;
 mod admission;
+mod client_file;
+mod client_setup;
 mod cluster;
 mod connection_error;
 mod destination;
@@ -33,6 +35,7 @@ mod retention;
 mod scan;
 mod security;
 mod source;
+mod tokens;
 mod watchdog;
 
 pub use admin::{
@@ -40,6 +43,7 @@ pub use admin::{
     parse_log_dirs,
 };
 pub use admission::AdmissionError;
+pub use client_file::read_client_properties;
 pub use cluster::{Cluster, ClusterMetadata};
 pub use destination::{TargetCluster, Topic, record_bytes, sizes};
 pub use ffi::{OffsetQuery, Setting, SettingOrigin, Settings};
@@ -52,6 +56,6 @@ pub use properties::check_source_property;
 pub use retention::{Retention, RetentionHeadroom};
 pub use scan::scan_topic;
 pub use security::{
-    names_a_file, read_client_properties, read_jks, translate_properties, translate_property,
+    is_secret_property, names_a_file, read_jks, translate_properties, translate_property,
 };
 pub use source::KafkaSource;

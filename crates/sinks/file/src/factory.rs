@@ -8,7 +8,7 @@ use std::time::Duration;
 use offtake_config::SinkKind;
 use offtake_config::sink_keys::{LIST_KEYS, ROW_KEYS, TEMPLATE_KEYS};
 use offtake_core::text::counted;
-use offtake_core::{FatalError, Keyword, Partition, Positions};
+use offtake_core::{FatalError, Keyword, Partition, Piece, Positions, Target};
 use offtake_engine::{DryRun, Outcome, PositionStore, Sink};
 use offtake_lake::Compression;
 use offtake_local::Instance;
@@ -68,15 +68,13 @@ impl FileFactory {
     fn store(&self, context: &SinkContext) -> Result<Store, FatalError> {
         let settings = &self.0;
         Ok(match (&settings.root, settings.roll) {
-            (Root::Folder(root), None) => {
-                let style = (settings.permissions, settings.compression);
-                Store::Appended(Appended::new(
-                    root,
-                    style,
-                    &instance(context),
-                    context.number,
-                ))
-            }
+            (Root::Folder(root), None) => Store::Appended(Appended::new(
+                root,
+                settings.permissions,
+                settings.compression,
+                &instance(context),
+                context.number,
+            )),
             (Root::Folder(root), Some(roll)) => {
                 let rolled = Rolled::new(
                     root,
@@ -181,9 +179,10 @@ impl SinkFactory for FileFactory {
     }
 
     fn describe(&self, _pipeline: &str) -> String {
-        let path = self
-            .0
-            .shown(&self.0.below_root.to_string().replace("{rendered}", "..."));
+        let path = self.0.shown(&self.0.below_root.render(|piece| match piece {
+            Piece::Rendered => "...".to_owned(),
+            other => other.to_string(),
+        }));
         let encoding = match self.0.compression.filter(|it| *it != Compression::None) {
             Some(compression) => format!("{} ({})", self.0.text.encoding, compression.word()),
             None => self.0.text.encoding.to_string(),
@@ -255,10 +254,16 @@ impl SinkFactory for FileFactory {
         let saved = self.saved_columns(&context)?;
         #[cfg(feature = "parquet")]
         if settings.text.encoding == Encoding::Parquet {
-            return parquet::preview((settings, topics), &saved, partitions, records);
+            return parquet::preview(settings, topics, &saved, partitions, records);
         }
-        let sink = (&settings.text, settings.placement(topics), saved);
-        preview(sink, |path| settings.shown(path), partitions, records)
+        preview(
+            &settings.text,
+            settings.placement(topics),
+            saved,
+            |path| settings.shown(path),
+            partitions,
+            records,
+        )
     }
 
     fn verifier(&self, context: SinkContext, new_digests: NewDigestStore) -> Outcome<AuditSupport> {
@@ -298,7 +303,7 @@ impl SinkFactory for StdoutFactory {
     }
 
     fn default_id(&self) -> String {
-        "stdout".into()
+        Target::STDOUT.into()
     }
 
     fn create(&self, context: SinkContext) -> Result<Box<dyn Sink>, FatalError> {
@@ -319,11 +324,13 @@ impl SinkFactory for StdoutFactory {
         partitions: &[Partition],
         records: &mut DryRun,
     ) -> Outcome<Vec<PreviewTable>> {
-        let sink = (
+        preview(
             &self.0,
             Placement::fixed(context.topics()),
             SavedColumns::default(),
-        );
-        preview(sink, |_| self.default_id(), partitions, records)
+            |_| self.default_id(),
+            partitions,
+            records,
+        )
     }
 }

@@ -11,7 +11,7 @@ use offtake_formats::{Cell, EPOCH, Kind, MICROS_PER_DAY, Value};
 
 use crate::bad_rows::{self, SearchOrder};
 use crate::changes::own_columns::DELETED;
-use crate::changes::{Slot, Statements};
+use crate::changes::{StagedColumn, Statements};
 use crate::column::Column;
 use crate::database::{Database, WriteError};
 use crate::name::Name;
@@ -21,6 +21,7 @@ use crate::settings::{PartitionSettings, Period, TargetSettings};
 use crate::staging::Staging;
 use crate::table::{RowRef, Table};
 
+// `bad_rows::PARTITION_REMEDY` states these three limits.
 /// A time in 1970 is mostly a zero, or a number in the wrong unit.
 const FIRST_DAY: i64 = 365;
 const MAX_DAYS_AHEAD: i64 = 5 * 365;
@@ -28,10 +29,6 @@ const MAX_DAYS_AHEAD: i64 = 5 * 365;
 const PRESENT: Range<i64> = -31..8;
 /// Each new table holds a few locks until the transaction ends.
 const PER_TRANSACTION: usize = 100;
-
-/// Ends the error for a row that has got no partition.
-pub const REMEDY: &str = ". `create_partitions` adds none before 1971 or more than five years ahead, \
-                          and past `max_partitions` only for the last 31 days and the next 7";
 
 pub struct Partitioning {
     settings: PartitionSettings,
@@ -94,11 +91,11 @@ impl Partitioning {
             && changes.delete_when.is_none()
             && settings.rows.decoding.debezium.is_none();
         let in_staging = |staging: &Staging| {
-            let slot = staging
-                .slots
+            let column = staging
+                .staged
                 .columns()
-                .find(|slot| slot.column == Some(index));
-            slot?.field.filter(|_| is_stored_as_read)
+                .find(|column| column.table_index == Some(index));
+            column?.field.filter(|_| is_stored_as_read)
         };
         Ok(Some(Self {
             settings: partitions,
@@ -118,10 +115,10 @@ impl Partitioning {
         let (None, Some(staging)) = (self.field, &bound.staging) else {
             return Ok(Days::new());
         };
-        let Some(slot) = staging
-            .slots
+        let Some(column) = staging
+            .staged
             .columns()
-            .find(|slot| slot.name == self.column)
+            .find(|column| column.name == self.column)
         else {
             return Ok(Days::from([today()]));
         };
@@ -129,7 +126,7 @@ impl Partitioning {
         bad_rows::search(rows, SearchOrder::Kept, |rows| {
             database.in_savepoint(&bound.table, |database| {
                 let answer = staging.query(database, rows, |statements| {
-                    vec![days_query(statements, slot)]
+                    vec![days_query(statements, column)]
                 })?;
                 let found = answer
                     .concat()
@@ -179,10 +176,10 @@ impl Partitioning {
     }
 }
 
-fn days_query(statements: &Statements<'_>, slot: &Slot) -> String {
+fn days_query(statements: &Statements<'_>, column: &StagedColumn) -> String {
     format!(
         "SELECT DISTINCT floor(extract(epoch FROM {}) / 86400) FROM {} AS new WHERE {DELETED} IS NULL",
-        statements.value(slot, "now()"),
+        statements.value(column, "now()"),
         statements.evaluated()
     )
 }

@@ -1,7 +1,5 @@
 //! The rows that records would become, worked out in a transaction that is rolled back.
 
-use std::sync::Arc;
-
 use offtake_core::{Batch, Partition, Position};
 use offtake_engine::{BadRecord, ConnectorError, DryRun, Outcome, WriteRequest};
 use offtake_sink::{PreviewRow, PreviewTable};
@@ -115,7 +113,10 @@ impl<D: Database> TableSink<D> {
             plan.routes.routes[index].bound =
                 Some(BoundTable::new(&mut self.database, table, settings, true)?.into());
         }
-        Ok(TableEncoder(self.plan.insert(Arc::new(plan)).clone()))
+        let plan = self.plan.replace(plan);
+        // Its tables may be temporary stand-ins.
+        self.plan.distrust();
+        Ok(TableEncoder(plan))
     }
 }
 
@@ -188,9 +189,9 @@ pub fn tables<D: Database>(
         tables.push(PreviewTable {
             name: route.name.to_string(),
             columns: staging
-                .slots
+                .staged
                 .columns()
-                .map(|slot| slot.name.clone())
+                .map(|column| column.name.clone())
                 .collect(),
             new_columns: by_route
                 .flat_map(|routed| routed.growth.new_fields.iter())
@@ -205,9 +206,9 @@ pub fn tables<D: Database>(
 
 fn lacking_value(table: &Table, staging: &Staging, row: &PreviewRow) -> Option<BadRecord> {
     let columns = staging
-        .slots
+        .staged
         .columns()
-        .filter_map(|slot| table.columns.get(slot.column?));
+        .filter_map(|column| table.columns.get(column.table_index?));
     let mut cells = columns.zip(&row.cells).filter(|_| !row.is_delete);
     let (column, _) = cells.find(|(column, cell)| {
         cell.is_none() && column.is_required && matches!(column.absent, Absent::Null)

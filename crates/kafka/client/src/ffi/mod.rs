@@ -20,11 +20,12 @@ use std::ptr::NonNull;
 
 pub use admin::{AuthorizedOperations, OffsetQuery, Operation, TopicMetadata};
 pub use client::Client;
-pub use error::{Error, HandshakeFailure};
+pub use error::{Error, HandshakeFailure, LOGIN_UNAVAILABLE};
 pub use fetcher::{Fetched, Fetcher};
 pub use group::GroupEvent;
 pub use group_admin::{GroupDescription, GroupListing, MemberDescription};
 pub use list::PartitionEntry;
+pub use login::LoginContext;
 pub use producer::{ConsumerGroupMetadata, ProducerRecord, TransactionError, hash_partition};
 use rdkafka::bindings as sys;
 pub use rdkafka::types::RDKafkaRespErr as Code;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use offtake_columnar::{Layout, expect_rows, find_rows, preview_table, settle};
+use offtake_columnar::{ColumnLayout, expect_rows, find_rows, preview_table, settle};
 use offtake_core::{Findings, Partition, Positions, TopicSelection};
 use offtake_engine::{BadRecord, ConnectorError, DryRun, Encoder, Outcome, WriteRequest};
 use offtake_sink::{DigestStore, PreviewTable, Verifier};
@@ -15,7 +15,8 @@ use crate::settings::FileSettings;
 
 /// One table for each family of files.
 pub fn preview(
-    (settings, topics): (&FileSettings, &TopicSelection),
+    settings: &FileSettings,
+    topics: &TopicSelection,
     saved: &SavedColumns,
     partitions: &[Partition],
     records: &mut DryRun,
@@ -44,7 +45,7 @@ pub fn preview(
 pub struct ParquetVerifier {
     plan: Arc<ParquetPlan>,
     readback: Readback,
-    folders: BTreeMap<String, Arc<Layout>>,
+    folders: BTreeMap<String, Arc<ColumnLayout>>,
     digests: Box<dyn DigestStore>,
 }
 
@@ -91,7 +92,8 @@ impl Verifier for ParquetVerifier {
                         .insert(key.folder.clone(), routed.rows.layout.clone());
                     expect_rows(
                         &key.folder,
-                        (&routed.rows, rows),
+                        &routed.rows,
+                        rows,
                         part.batch,
                         &mut *self.digests,
                     );

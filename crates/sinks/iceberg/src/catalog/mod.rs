@@ -6,22 +6,22 @@
 mod login;
 
 use std::collections::HashMap;
-use std::sync::Once;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Once};
+use std::time::Duration;
 
 use http::{Method, Request};
 use iceberg::{TableRequirement, TableUpdate};
 use offtake_core::FatalError;
 use offtake_core::text::printable;
-use offtake_engine::{ConnectorError, Outcome};
-use offtake_lake::Attempt;
-use offtake_s3::Http;
+use offtake_engine::{Clock, ConnectorError, Outcome, Stop};
+use offtake_lake::SwapOutcome;
+use offtake_s3::{Http, HttpError};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use self::login::Credentials;
-use crate::config::{CatalogSettings, Login, TableName};
+use crate::config::{CatalogLogin, CatalogSettings, TableName};
 use crate::table::Table;
 
 const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC
@@ -31,6 +31,8 @@ const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'~');
 /// A read outlasts a hiccup, since an error costs the transaction.
 const PAUSES_MS: [u64; 4] = [50, 200, 500, 1000];
+/// A read that has taken longer to fail has met no hiccup, and is left to the engine.
+const MAX_HICCUP: Duration = Duration::from_secs(5);
 const MAX_MESSAGE_BYTES: usize = 300;
 const LARGE_METADATA_BYTES: usize = 16 << 20;
 
@@ -43,6 +45,7 @@ pub struct Catalog {
     routes: Option<Routes>,
     asks_for_keys: bool,
     size_warning: Once,
+    clock: Arc<dyn Clock>,
 }
 
 #[derive(Clone)]
@@ -58,6 +61,15 @@ struct Failure {
     why: String,
     /// Whether it points to the settings, and not to a catalog that is unwell.
     is_refusal: bool,
+}
+
+impl Failure {
+    fn of_request(problem: &str, error: &HttpError) -> Self {
+        Self {
+            why: format!("{problem}: {error}"),
+            is_refusal: error.is_refusal(),
+        }
+    }
 }
 
 struct Response {
@@ -90,7 +102,11 @@ impl Response {
 
 impl Catalog {
     /// It sends nothing yet.
-    pub fn new(settings: &CatalogSettings, table: &TableName) -> Result<Self, FatalError> {
+    pub fn new(
+        settings: &CatalogSettings,
+        table: &TableName,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Self, FatalError> {
         Ok(Self {
             settings: settings.clone(),
             table: table.clone(),
@@ -100,6 +116,7 @@ impl Catalog {
             routes: None,
             asks_for_keys: true,
             size_warning: Once::new(),
+            clock,
         })
     }
 
@@ -136,24 +153,26 @@ impl Catalog {
             .send(request, body.into(), self.credentials.signer())
         {
             Ok((status, body)) => Ok(Response { status, body }),
-            Err(why) => Err(Failure {
-                is_refusal: why.contains("certificate"),
-                why: format!("cannot reach the catalog at {}: {why}", self.settings.url),
-            }),
+            Err(error) => Err(Failure::of_request(
+                &format!("cannot reach the catalog at {}", self.settings.url),
+                &error,
+            )),
         }
     }
 
     fn get(&mut self, url: &str) -> Result<Response, Failure> {
         for pause in PAUSES_MS {
-            let began = Instant::now();
+            let began = self.clock.now();
             let response = self.send(url, None);
             let may_pass = response
                 .as_ref()
                 .map_or_else(|it| !it.is_refusal, Response::is_passing);
-            if !may_pass || began.elapsed() > Duration::from_secs(5) {
+            if !may_pass || self.clock.since(began) > MAX_HICCUP {
                 return response;
             }
-            std::thread::sleep(Duration::from_millis(pause));
+            // Also after a stop, since the last commit reads too.
+            self.clock
+                .sleep(Duration::from_millis(pause), &Stop::default());
         }
         self.send(url, None)
     }
@@ -161,7 +180,7 @@ impl Catalog {
     fn failure(&self, what: &str, response: &Response) -> Failure {
         let (url, status) = (&self.settings.url, response.status);
         let mut message = response.error("message");
-        if let Login::Token(token) = &self.settings.login {
+        if let CatalogLogin::Token(token) = &self.settings.login {
             message = message.replace(&token.0, "<hidden>");
         }
         let detail = match status {
@@ -314,7 +333,7 @@ impl Catalog {
         &mut self,
         requirements: &[TableRequirement],
         updates: &[TableUpdate],
-    ) -> Outcome<Attempt> {
+    ) -> Outcome<SwapOutcome> {
         let routes = self.routes()?;
         let request = json!({
             "identifier": {"namespace": self.table.namespace, "name": self.table.name},
@@ -322,9 +341,11 @@ impl Catalog {
             "updates": updates,
         });
         let failure = match self.send(&routes.table, Some(&request)) {
-            Ok(response) if (200..300).contains(&response.status) => return Ok(Attempt::Done),
+            Ok(response) if (200..300).contains(&response.status) => return Ok(SwapOutcome::Done),
             // What has become of the table shows when it is loaded again.
-            Ok(response) if matches!(response.status, 404 | 409) => return Ok(Attempt::Conflict),
+            Ok(response) if matches!(response.status, 404 | 409) => {
+                return Ok(SwapOutcome::Conflict);
+            }
             Ok(response) => self.failure(&format!("commit to {}", self.table), &response),
             Err(failure) => failure,
         };

@@ -2,9 +2,12 @@
 
 use offtake_core::RecordError;
 use offtake_core::text::printable;
-use offtake_engine::ConnectorError;
+use offtake_engine::{ConnectorError, Outcome};
 
 use crate::table::CellError;
+
+/// What comes before a value that a database's message quotes, in each language of PostgreSQL's.
+pub const VALUE_MARKS: [&str; 3] = [": \"", ": »", ": «"];
 
 /// Why rows were not taken.
 pub enum WriteError {
@@ -26,6 +29,8 @@ pub struct DataError {
     /// The message without the row's values.
     pub summary: String,
     pub column: Option<String>,
+    /// Whether the table has no partition for the row.
+    pub lacks_partition: bool,
     pub attribution: Attribution,
 }
 
@@ -36,13 +41,15 @@ impl DataError {
             message: message.into(),
             summary: summary.to_owned(),
             column: None,
+            lacks_partition: false,
             attribution: Attribution::Row,
         }
     }
 
     /// Cuts the database's own `message` before the values that it quotes.
     pub fn summarize(message: &str) -> String {
-        RecordError::summarize_foreign(&printable(message), &[" (", ": \""])
+        let marks = [&[" ("][..], &VALUE_MARKS].concat();
+        RecordError::summarize_foreign(&printable(message), &marks)
     }
 }
 
@@ -56,6 +63,16 @@ pub enum Attribution {
     RowUnlessSequence,
     /// The error's code does not say whose fault it is.
     RowIfOthersPass,
+}
+
+/// `None` if the rows were taken. Any other error has ended the transaction, so nothing may be
+/// tried after it.
+pub fn data_error_of(attempt: Result<(), WriteError>) -> Outcome<Option<DataError>> {
+    match attempt {
+        Ok(()) => Ok(None),
+        Err(WriteError::Data(error)) => Ok(Some(error)),
+        Err(WriteError::Other(error)) => Err(error),
+    }
 }
 
 pub fn user_sql_error(what: &str, why: &str) -> ConnectorError {

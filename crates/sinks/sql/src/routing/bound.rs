@@ -74,7 +74,7 @@ impl BoundTable {
             {
                 mapping.expect_count(index);
             }
-            let names_it = |name: &String| name.eq_ignore_ascii_case(&column.name);
+            let names_it = |name: &String| D::DIALECT.naming.matches(name, &column.name);
             let insert_key = settings.insert_key.as_ref();
             if is_in_key || insert_key.is_some_and(|key| key.is_empty() || key.iter().any(names_it))
             {
@@ -100,15 +100,15 @@ impl BoundTable {
         // In another encoding, the database may refuse a character in a field that nothing picks.
         let may_copy = |staging: &&Staging| {
             !is_staged
-                && staging.slots.takes_copy
-                && staging.slots.skipping.is_none()
+                && staging.staged.takes_copy
+                && staging.staged.skipping.is_none()
                 && partitioning.is_none()
                 && database.holds_all_of_unicode()
         };
         let shortcut = staging
             .as_ref()
             .filter(may_copy)
-            .and_then(|staging| Shortcut::new(&table, &staging.slots, &mapping));
+            .and_then(|staging| Shortcut::new(&table, &staging.staged, &mapping));
         // Those that stage all only look, and change no table.
         let widens = settings.widens && !is_staged && !settings.unwidened.contains(&table.name);
         let filled = staging

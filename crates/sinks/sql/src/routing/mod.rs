@@ -2,6 +2,7 @@
 
 mod bound;
 mod chosen;
+mod truncates;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use offtake_formats::Naming;
 
 pub use self::bound::BoundTable;
 pub use self::chosen::{Choice, FieldTarget, existing_tables};
+pub use self::truncates::truncate_blockers;
 use crate::creation;
 use crate::database::Database;
 use crate::name::Name;
@@ -129,12 +131,19 @@ pub fn find_beside<D: Database>(
     is_staged: bool,
 ) -> Outcome<Routes> {
     let mut routes = Routes::default();
-    for each in targets
+    for (index, settings) in targets
         .iter()
         .enumerate()
         .filter(|(_, settings)| settings.name.has_fields())
     {
-        let target = FieldTarget::new(database, each, (known, is_staged), &mut routes.routes)?;
+        let target = FieldTarget::new(
+            database,
+            index,
+            settings,
+            known,
+            is_staged,
+            &mut routes.routes,
+        )?;
         routes.field_targets.push(target);
     }
     let known: BTreeMap<_, _> = known

@@ -23,7 +23,8 @@ impl Staging {
     /// The error is the field that is at fault, and why.
     pub fn encode(
         &self,
-        (buffer, restated): (&mut RowBuffer, &mut Restatements),
+        buffer: &mut RowBuffer,
+        restated: &mut Restatements,
         mapping: &Mapping,
         record: usize,
         row: &Row<'_>,
@@ -72,7 +73,7 @@ impl Staging {
         })?;
         if row.change == Change::Replace {
             buffer.mark(Mark::Replaces);
-        } else if self.slots.changes.mode == Mode::Upsert
+        } else if self.staged.changes.mode == Mode::Upsert
             && !row.is_delete()
             && places.iter().any(|(_, place)| place.is_none())
         {
@@ -98,7 +99,7 @@ impl Staging {
         row: &Row<'_>,
     ) -> Result<(), FieldError> {
         buffer.push(&self.fields, record, |_| None, |_| None)?;
-        let field = self.slots.deletion_time().and_then(|slot| slot.field);
+        let field = self.staged.deletion_time().and_then(|column| column.field);
         let time = field.and_then(|field| row.get(field)?.to_text());
         buffer.mark(Mark::Truncate(time.map(|time| time.into_owned())));
         Ok(())
@@ -129,8 +130,10 @@ impl Staging {
             };
             let restated = restater
                 .restate(
-                    (row, field),
-                    (value, mapping.reading(field)),
+                    row,
+                    field,
+                    value,
+                    mapping.reading(field),
                     target,
                     &mut out.values,
                 )
@@ -141,7 +144,7 @@ impl Staging {
                     out.places.push((field, Some(place)));
                     continue;
                 }
-                Restated::Placeholder if self.slots.changes.mode == Mode::Insert => {
+                Restated::Placeholder if self.staged.changes.mode == Mode::Insert => {
                     "its event leaves this value out, since it has not changed. Set REPLICA IDENTITY \
                      FULL on the source table, or `exclude` the field"
                 }

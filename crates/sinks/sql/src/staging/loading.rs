@@ -67,7 +67,8 @@ impl Loader {
     /// `is_wanted` chooses among `fields` by index. `integer` is any of Offtake's own columns.
     pub fn new(
         temporary: &Temporary,
-        (fields, is_wanted): (&Table, impl Fn(usize) -> bool),
+        fields: &Table,
+        is_wanted: impl Fn(usize) -> bool,
         integer: &Column,
     ) -> Self {
         let cells = fields.columns.iter().enumerate();
@@ -139,14 +140,15 @@ impl Staging {
         rows: &[RowRef<'_>],
         is_in_savepoint: bool,
     ) -> Result<(), WriteError> {
-        self.stage_parts(database, (rows, usize::MAX), is_in_savepoint)
+        self.stage_parts(database, rows, usize::MAX, is_in_savepoint)
     }
 
     /// Fills only so many of its parts.
     pub(super) fn stage_parts(
         &self,
         database: &mut impl Database,
-        (rows, parts): (&[RowRef<'_>], usize),
+        rows: &[RowRef<'_>],
+        parts: usize,
         is_in_savepoint: bool,
     ) -> Result<(), WriteError> {
         let sql = database.change_sql();
@@ -195,7 +197,7 @@ impl Staging {
 
     /// Each row's [`PARENT`]. Empty unless records replace their rows.
     fn parents(&self, rows: &[RowRef<'_>]) -> Vec<Option<i64>> {
-        if !self.slots.replaces_rows() {
+        if !self.staged.replaces_rows() {
             return Vec::new();
         }
         let (mut parents, mut replacing) = (vec![None; rows.len()], None);
@@ -217,13 +219,14 @@ impl Staging {
         &self,
         database: &mut impl Database,
         rows: &[RowRef<'_>],
-        (groups, parts_per_row): (&Answer, u64),
+        groups: &Answer,
+        parts_per_row: u64,
     ) -> Result<(), WriteError> {
         let Some(net) = &self.net else { return Ok(()) };
         let takes_later = self
-            .slots
+            .staged
             .fields()
-            .map(|slot| slot.is_updated || slot.is_key);
+            .map(|column| column.is_updated || column.is_key);
         let takes_later: Vec<_> = takes_later.collect();
         let row_at = |line: &Vec<String>| {
             let order: i64 = line.first()?.parse().ok()?;
