@@ -25,6 +25,7 @@ mod silence;
 mod sql;
 mod streaming;
 mod tls;
+mod tls_cache;
 mod tls_on_demand;
 mod types;
 pub(crate) mod views;

@@ -10,7 +10,7 @@ use tokio_postgres::Socket;
 use tokio_postgres::tls::{MakeTlsConnect, TlsConnect};
 
 use super::conninfo::ConnectionInfo;
-use super::tls;
+use super::{tls, tls_cache};
 
 static UNVERIFIED: LazyLock<Result<MakeTlsConnector, ErrorStack>> =
     LazyLock::new(tls::unverified_connector);
@@ -25,7 +25,7 @@ pub enum Tls {
 impl Tls {
     pub fn of(info: &ConnectionInfo) -> Result<Self, String> {
         if tls::is_configured(info) {
-            tls::connector(info).map(Self::Configured)
+            tls_cache::connector(info).map(Self::Configured)
         } else {
             Ok(Self::Unverified)
         }
