@@ -85,6 +85,7 @@ const SESSION_TIMEOUT: Duration = Duration::from_secs(15);
 /// What brokers accept by default.
 const MIN_SESSION: Duration = Duration::from_secs(6);
 const REBALANCE_TIMEOUT: Duration = Duration::from_secs(60);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 
 /// Checks one entry of `source.properties`. The error never repeats the value.
 pub fn check_source_property(name: &str, value: &str) -> Result<(), InvalidSetting> {
@@ -293,6 +294,11 @@ pub(crate) fn for_membership(settings: &SourceSettings, pipeline: &str) -> Clien
         ),
         ("topic.metadata.refresh.interval.ms", "10000".to_owned()),
     ];
+    // While all brokers are down, librdkafka tries one after each half of this, and never backs
+    // off. By default that is twenty connections a second. It refuses more than the maximum.
+    let pause =
+        millis("reconnect.backoff.max.ms").map_or(RECONNECT_PAUSE, |max| max.min(RECONNECT_PAUSE));
+    defaults.push(("reconnect.backoff.ms", pause.as_millis().to_string()));
     if users("group.protocol").is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer")) {
         defaults.push((
             "group.remote.assignor",
