@@ -1,6 +1,6 @@
 //! What the fetcher reads from brokers.
 
-use offtake_fetch::{is_valid_response, unpack_for_fuzzing};
+use offtake_fetch::{is_valid_response, is_valid_scram_challenge, unpack_for_fuzzing};
 use offtake_wire::batch::HEADER_BYTES;
 
 use crate::Target;
@@ -21,6 +21,12 @@ pub const FETCHED_BATCH: Target = Target {
         input.len() >= HEADER_BYTES && unpack_for_fuzzing(&sealed(input)).is_some()
     },
     seeds: batch_seeds,
+};
+
+pub const SCRAM: Target = Target {
+    name: "scram",
+    run: is_valid_scram_challenge,
+    seeds: || crate::texts(&["r=abcdef,s=c2FsdA==,i=4096\nv=c2lnbmF0dXJl"]),
 };
 
 /// The shortest of each that repeats a pattern. Some patterns give every list one entry.

@@ -45,6 +45,7 @@ pub const TARGETS: &[Target] = &[
     broker::SEGMENT,
     fetching::RESPONSE,
     fetching::FETCHED_BATCH,
+    fetching::SCRAM,
 ];
 
 fn texts(seeds: &[&str]) -> Vec<Vec<u8>> {

@@ -26,5 +26,5 @@ pub use error::{Error, ErrorKind, ReadCause, ReadError};
 pub use fetcher::{Fetcher, PartitionStart, unpack_for_fuzzing};
 pub use protocol::{ListedOffset, Metadata, TopicConfig, TopicMetadata, is_valid_response};
 pub use relay::Relay;
-pub use security::{GssapiExchange, LoginError, LoginProvider, Token};
+pub use security::{GssapiExchange, LoginError, LoginProvider, Token, is_valid_scram_challenge};
 pub use settings::{Settings, is_served};

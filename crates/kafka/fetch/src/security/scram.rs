@@ -105,6 +105,18 @@ impl ServerSignature {
     }
 }
 
+/// For fuzzing: a server's two messages, on a line each. The client's nonce is `abc`.
+pub fn is_valid_scram_challenge(input: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(input);
+    let (challenge, last) = text.split_once('\n').unwrap_or((&text, ""));
+    let scram = Scram::new(MessageDigest::sha256(), "user", "pencil", "abc".into());
+    let Ok((_, signature)) = scram.answer(challenge) else {
+        return false;
+    };
+    assert!(signature.verify(last).is_err(), "a signature was guessed");
+    true
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
