@@ -41,8 +41,8 @@ def catalog() -> RestCatalog:
     return RestCatalog("tests", uri=CATALOG, **store)
 
 
-def objects(prefix: str, after: str = "") -> list[str]:
-    pages = s3.get_paginator("list_objects_v2").paginate(Bucket=BUCKET, Prefix=prefix, StartAfter=after)
+def objects(prefix: str) -> list[str]:
+    pages = s3.get_paginator("list_objects_v2").paginate(Bucket=BUCKET, Prefix=prefix)
     return [entry["Key"] for page in pages for entry in page.get("Contents", [])]
 
 
@@ -111,18 +111,6 @@ def lines_of(path: str) -> list[str]:
 @functools.lru_cache(64)
 def first_rows_of(path: str) -> list[dict[str, object]]:
     return parquet(path).read().to_pylist()
-
-
-last_keys: dict[str, list[str]] = {}
-
-
-def last_files(place: str, count: int) -> list[str]:
-    """The last files below an `s3://` prefix. It lists only from where the last call began."""
-    known = last_keys.get(place, [])
-    keys = objects(place.split("/", 3)[3] + "/", after=known[0] if known else "")
-    keys = known[:1] + [key for key in keys if key.endswith(".parquet")]
-    last_keys[place] = keys[-count:]
-    return [f"s3://{BUCKET}/{key}" for key in last_keys[place]]
 
 
 first_lines_of = functools.cache(lines_of)

@@ -29,11 +29,7 @@ impl Dealer<'_> {
                 self.random.usize(..stage.instances.len()),
                 self.random.u64(..),
             );
-            let fault = Fault {
-                kind: self.pack[self.pack.len() - 1],
-                index,
-                seed,
-            };
+            let fault = Fault::new(self.pack[self.pack.len() - 1], index, seed);
             if round.iter().any(|other| other.target() == fault.target()) {
                 break;
             }

@@ -81,6 +81,16 @@ pub struct Fault {
 }
 
 impl Fault {
+    pub fn new(kind: Kind, index: usize, seed: u64) -> Self {
+        // The pipeline that is renamed is the first instance's.
+        let index = if kind == Kind::RenamePipeline {
+            0
+        } else {
+            index
+        };
+        Self { kind, index, seed }
+    }
+
     pub fn target(self) -> Target {
         use Kind::*;
         match self.kind {

@@ -44,7 +44,7 @@ impl Record {
 
     /// Whether its change event deletes the row.
     pub fn is_delete(self) -> bool {
-        self.number.is_multiple_of(5)
+        self.number.is_multiple_of(7)
     }
 
     pub fn key_json(self) -> String {

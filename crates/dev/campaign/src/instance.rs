@@ -20,13 +20,14 @@ pub struct Instance {
 
 impl Instance {
     /// It does not run yet.
-    pub fn new(offtake: &Path, parent: &Path, index: usize) -> Self {
+    pub fn new(offtake: &Path, parent: &Path, index: usize, instances: usize) -> Self {
         let folder = parent.join(format!("instance-{index}"));
         fs::create_dir_all(&folder).unwrap();
         Self {
             folder,
             edition: Edition {
                 instance: index,
+                instances,
                 edits: 0,
                 renames: 0,
             },

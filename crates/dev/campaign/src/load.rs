@@ -17,9 +17,9 @@ use crate::history::Record;
 pub const TOPIC: &str = "events";
 pub const CHANGES: &str = "changes";
 pub const FIRST_PARTITIONS: usize = 6;
-const PACE: Duration = Duration::from_millis(250);
-const RECORDS_AT_ONCE: u64 = 10;
-const RECORDS_IN_A_RUSH: u64 = 200;
+const PACE: Duration = Duration::from_millis(400);
+const RECORDS_AT_ONCE: u64 = 16;
+const RECORDS_IN_A_RUSH: u64 = 320;
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
@@ -130,7 +130,7 @@ impl Progress {
                 let record = Record {
                     partition,
                     number,
-                    key: number / 120 * 4 + number % 4,
+                    key: number / 192 * 4 + number % 4,
                 };
                 let json = record.json();
                 let message = BaseRecord::<(), _>::to(TOPIC)

@@ -1,6 +1,6 @@
 //! Reads back what the pipelines have written, as a user's own programs would.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -32,7 +32,8 @@ pub enum Place {
     /// Filled by a reader that runs all the time, and so would see what is committed only for a
     /// while.
     Topic(Arc<Mutex<Vec<String>>>),
-    Bucket(&'static str),
+    /// A prefix, and the objects that were seen there, in the order in which they appeared.
+    Bucket(&'static str, Vec<String>),
     Iceberg(&'static str),
     /// A file that grows.
     Lines(PathBuf),
@@ -136,9 +137,11 @@ impl Place {
                     .map(str::to_owned)
                     .collect()
             }
-            Self::Bucket(prefix) if from == 0 => parquet_rows(&format!("files('{prefix}')")),
-            Self::Bucket(prefix) => {
-                parquet_rows(&format!("last_files('{prefix}', {RECENT_FILES})"))
+            Self::Bucket(prefix, _) if from == 0 => {
+                parquet_rows(&format!("files('s3://lake/{prefix}')"))
+            }
+            Self::Bucket(prefix, seen) => {
+                parquet_rows(&format!("{:?}", latest_objects(prefix, seen)))
             }
             Self::Iceberg(table) if from == 0 => parquet_rows(&format!("table_files('{table}')")),
             Self::Iceberg(table) => {
@@ -185,4 +188,19 @@ fn parquet_rows(files: &str) -> Vec<String> {
         "for path in {files}:\n    for row in first_rows_of(path): print('{as_json}'.format(**row))"
     );
     Lake::shared().try_python(&read).unwrap_or_default()
+}
+
+fn latest_objects<'s>(prefix: &str, seen: &'s mut Vec<String>) -> &'s [String] {
+    let entries = fs::read_dir(Lake::shared().bucket_folder().join(prefix));
+    let known: HashSet<_> = seen.iter().collect();
+    let mut new = Vec::new();
+    for entry in entries.into_iter().flatten().flatten() {
+        let url = format!("s3://lake/{prefix}/{}", entry.file_name().display());
+        if url.ends_with(".parquet") && !known.contains(&url) {
+            new.push((entry.metadata().and_then(|it| it.modified()).ok(), url));
+        }
+    }
+    new.sort();
+    seen.extend(new.into_iter().map(|(_, url)| url));
+    &seen[seen.len().saturating_sub(RECENT_FILES)..]
 }

@@ -12,12 +12,25 @@ const LAKE_COLUMNS: &str =
 #[derive(Clone, Copy)]
 pub struct Edition {
     pub instance: usize,
+    pub instances: usize,
     /// Each edit gives every pipeline another fetcher, and turns a list of sinks around.
     pub edits: usize,
     pub renames: usize,
 }
 
+/// The pipelines whose output only one instance can reach.
+#[derive(Clone, Copy)]
+pub enum Local {
+    Sqlite,
+    Files,
+    Lines,
+}
+
 impl Edition {
+    pub fn runs(self, pipeline: Local) -> bool {
+        pipeline as usize % self.instances == self.instance
+    }
+
     pub fn sqlite_pipeline(self) -> String {
         format!("sqlite{}", self.renames)
     }
@@ -60,24 +73,6 @@ pub fn file(edition: Edition, links: &Links, built_in: &str) -> String {
         ),
         ("copied", InGroup, Topic("copied")),
         (
-            &sqlite,
-            Alone,
-            one("kind: sqlite, path: out.db, table: rows"),
-        ),
-        (
-            "files",
-            Alone,
-            one("kind: file, path: out, roll: {every: 1s}"),
-        ),
-        (
-            "lines",
-            Alone,
-            Other(vec![
-                "kind: file, path: appended.jsonl".into(),
-                "kind: stdout".into(),
-            ]),
-        ),
-        (
             "bucket",
             InGroup,
             one(&format!(
@@ -93,6 +88,24 @@ pub fn file(edition: Edition, links: &Links, built_in: &str) -> String {
             )),
         ),
     ];
+    if edition.runs(Local::Sqlite) {
+        pipelines.push((
+            &sqlite,
+            Alone,
+            one("kind: sqlite, path: out.db, table: rows"),
+        ));
+    }
+    if edition.runs(Local::Files) {
+        pipelines.push((
+            "files",
+            Alone,
+            one("kind: file, path: out, roll: {every: 1s}"),
+        ));
+    }
+    if edition.runs(Local::Lines) {
+        let sinks = ["kind: file, path: appended.jsonl", "kind: stdout"];
+        pipelines.push(("lines", Alone, Other(sinks.map(String::from).into())));
+    }
     // Between two clusters the newest instance wins, so only the first has this one.
     if edition.instance == 0 {
         pipelines.push(("between_clusters", BuiltIn, Topic("between_clusters")));
@@ -102,7 +115,7 @@ pub fn file(edition: Edition, links: &Links, built_in: &str) -> String {
     for (index, (name, reads, writes)) in pipelines.into_iter().enumerate() {
         // So the members of a group differ, and every pipeline meets all four ways to read.
         let turn = index + edition.instance + edition.edits;
-        let (client, with_tls) = (["native", "librdkafka"][turn % 2], turn % 4 >= 2);
+        let (client, with_tls) = (["native", "librdkafka"][turn % 2], turn.is_multiple_of(3));
         let source = source(name, reads, with_tls, links, built_in);
         let mut sinks = sinks(writes, with_tls, links);
         if edition.edits % 2 == 1 {

@@ -75,11 +75,7 @@ pub fn run(stage: &mut Stage, length: Duration) -> Vec<String> {
             .progress
             .is_rushing
             .store(number <= SAMPLES / 4, SeqCst);
-        let fault = Fault {
-            kind,
-            index: 0,
-            seed: number.into(),
-        };
+        let fault = Fault::new(kind, 0, number.into());
         fault.inject(stage);
         std::thread::sleep(Duration::from_millis(500));
         fault.heal(stage);

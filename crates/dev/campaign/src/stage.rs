@@ -10,7 +10,7 @@ use crate::instance::Instance;
 use crate::links::Links;
 use crate::load::{CHANGES, FIRST_PARTITIONS, Load, TOPIC};
 use crate::outputs::{Output, Place, Promise};
-use crate::pipelines;
+use crate::pipelines::{self, Local};
 
 const COLUMNS: &str = "p int, n bigint, k bigint, note text";
 /// Each with the load that feeds it.
@@ -79,7 +79,7 @@ impl Stage {
         let database = postgres.database("postgres");
         let mut outputs = shared_outputs(&database, &cluster.brokers());
         let instances: Vec<_> = (0..size)
-            .map(|index| Instance::new(offtake, folder, index))
+            .map(|index| Instance::new(offtake, folder, index, size))
             .collect();
         outputs.extend(instances.iter().flat_map(own_outputs));
 
@@ -146,7 +146,7 @@ fn shared_outputs(database: &Database, brokers: &str) -> Vec<Output> {
         (format!("topic {topic}"), source, place)
     });
     let lake = [
-        ("the bucket", Place::Bucket("s3://lake/archive")),
+        ("the bucket", Place::Bucket("archive", Vec::new())),
         ("the Iceberg table", Place::Iceberg("campaign.appended")),
     ];
     let lake = lake.map(|(name, place)| (name.to_owned(), 0, place));
@@ -161,41 +161,49 @@ fn shared_outputs(database: &Database, brokers: &str) -> Vec<Output> {
     outputs
 }
 
-/// Creates the instance's SQLite file.
-fn own_outputs(instance: &Instance) -> [Output; 4] {
+/// Those of the pipelines that only this instance runs. Creates its SQLite file.
+fn own_outputs(instance: &Instance) -> Vec<Output> {
     let path = |name| instance.folder.join(name);
-    let definition = format!(
-        "PRAGMA journal_mode = WAL; CREATE TABLE rows (arrival integer PRIMARY KEY, {COLUMNS}, amount text);
-         CREATE INDEX by_number ON rows (n)"
-    );
-    let sqlite = rusqlite::Connection::open(path("out.db")).unwrap();
-    sqlite.execute_batch(&definition).unwrap();
-    let outputs = [
-        (
+    let mut outputs = Vec::new();
+    let mut add = |name: &str, promise, place| {
+        outputs.push(Output {
+            name: name.to_owned(),
+            source: 0,
+            promise,
+            place,
+        })
+    };
+    if instance.edition.runs(Local::Sqlite) {
+        let definition = format!(
+            "PRAGMA journal_mode = WAL; CREATE TABLE rows (arrival integer PRIMARY KEY, {COLUMNS}, amount text);
+             CREATE INDEX by_number ON rows (n)"
+        );
+        let sqlite = rusqlite::Connection::open(path("out.db")).unwrap();
+        sqlite.execute_batch(&definition).unwrap();
+        add(
             "SQLite",
             Promise::ExactlyOnce,
             Place::Sqlite(path("out.db")),
-        ),
-        (
-            "files",
+        );
+    }
+    if instance.edition.runs(Local::Files) {
+        add(
+            "the rolled files",
             Promise::ExactlyOnce,
             Place::Folder(path("out"), Default::default()),
-        ),
-        (
+        );
+    }
+    if instance.edition.runs(Local::Lines) {
+        add(
             "the appended file",
             Promise::AtLeastOnce,
             Place::Lines(path("appended.jsonl")),
-        ),
-        (
+        );
+        add(
             "stdout",
             Promise::AtLeastOnce,
             Place::Lines(path("stdout.jsonl")),
-        ),
-    ];
-    outputs.map(|(name, promise, place)| Output {
-        name: format!("{name} of instance {}", instance.edition.instance),
-        source: 0,
-        promise,
-        place,
-    })
+        );
+    }
+    outputs
 }

@@ -17,7 +17,7 @@ pub struct Lake {
     pub store: LakeServer,
     catalog: LakeServer,
     reader: Mutex<Child>,
-    _folder: Scratch,
+    folder: Scratch,
 }
 
 pub struct LakeServer {
@@ -144,7 +144,7 @@ impl Lake {
             store,
             catalog,
             reader: Mutex::new(reader.unwrap()),
-            _folder: folder,
+            folder,
         };
         // It listens a moment before it serves.
         wait_until("MinIO has the bucket", || {
@@ -157,6 +157,12 @@ impl Lake {
     pub fn catalog(&self) -> &LakeServer {
         self.catalog.revive();
         &self.catalog
+    }
+
+    /// Where MinIO keeps the bucket, with a folder for each object. Looking there costs far less
+    /// than a listing.
+    pub fn bucket_folder(&self) -> PathBuf {
+        self.folder.path.join("objects/lake")
     }
 
     /// The lines that a snippet prints. It has all that `lake_reader.py` defines.
