@@ -42,7 +42,7 @@ spec:
       containers:
         - name: offtake
           # Build it from packaging/Dockerfile, and put your registry's name here.
-          image: registry.example/offtake:0.1.0
+          image: registry.example/offtake:0.2.0
           args: ["run", "/pipelines", "--data-dir", "/state", "--listen", "0.0.0.0:9464"]
           ports:
             - {name: status, containerPort: 9464}
