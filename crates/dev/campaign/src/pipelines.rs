@@ -117,7 +117,7 @@ pub fn file(edition: Edition, links: &Links, built_in: &str) -> String {
         let turn = index + edition.instance + edition.edits;
         let (client, with_tls) = (["native", "librdkafka"][turn % 2], turn.is_multiple_of(3));
         let source = source(name, reads, with_tls, links, built_in);
-        let mut sinks = sinks(writes, with_tls, links);
+        let mut sinks = sinks(writes, reads, with_tls, links);
         if edition.edits % 2 == 1 {
             sinks.reverse();
         }
@@ -151,7 +151,7 @@ fn source(name: &str, reads: Reads, with_tls: bool, links: &Links, built_in: &st
     format!("{keys}, properties: {{{}}}", properties.join(", "))
 }
 
-fn sinks(writes: Writes, with_tls: bool, links: &Links) -> Vec<String> {
+fn sinks(writes: Writes, reads: Reads, with_tls: bool, links: &Links) -> Vec<String> {
     match writes {
         Writes::Tables(tables, keys) => {
             let url = links.database_url(with_tls);
@@ -160,7 +160,11 @@ fn sinks(writes: Writes, with_tls: bool, links: &Links) -> Vec<String> {
         }
         Writes::Topic(topic) => {
             let mut properties = links.kafka_properties(with_tls);
-            properties.push("transaction.timeout.ms: 10000".into());
+            // So that long freezes outlast it. Outside a group that would end the pipeline, since
+            // Kafka's answer is the same as for an instance that was replaced.
+            if reads == Reads::InGroup {
+                properties.push("transaction.timeout.ms: 10000".into());
+            }
             vec![format!(
                 "kind: kafka, brokers: '{}', topic: {topic}, partitioner: murmur2, properties: {{{}}}",
                 links.brokers(with_tls),
