@@ -16,3 +16,10 @@ pub(crate) fn damaged(place: &str, why: &str) -> FatalError {
          with `offtake offsets reset FILE --topic NAME --partition N --to OFFSET`"
     ))
 }
+
+pub(crate) fn too_large(place: &str, why: &str) -> FatalError {
+    FatalError::failed(format!(
+        "the records of {place} are too large for Offtake's own client: {why}. Set `source.client: \
+         librdkafka`, and `receive.message.max.bytes` in its `properties` to their size or more"
+    ))
+}

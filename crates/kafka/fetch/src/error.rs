@@ -80,7 +80,19 @@ pub enum ReadCause {
     #[error("the leader knows nothing of leader epoch {epoch}")]
     UnknownEpoch { epoch: i32 },
     #[error(transparent)]
-    Damaged(#[from] BatchError),
+    Damaged(BatchError),
+    /// The records are sound, and another client may read them.
+    #[error("they unpack to more than {} MiB", limit >> 20)]
+    TooLarge { limit: usize },
     #[error("the records are in the message format of Kafka 0.10 or older")]
     OldFormat,
+}
+
+impl From<BatchError> for ReadCause {
+    fn from(error: BatchError) -> Self {
+        match error {
+            BatchError::DecompressedTooLarge { limit } => Self::TooLarge { limit },
+            BatchError::Corrupt(_) | BatchError::Invalid(_) => Self::Damaged(error),
+        }
+    }
 }

@@ -101,6 +101,7 @@ impl KafkaSource {
                 return Err(read_error::truncated(&place, &why));
             }
             ReadCause::Damaged(_) => return Err(read_error::damaged(&place, &why)),
+            ReadCause::TooLarge { .. } => return Err(read_error::too_large(&place, &why)),
             ReadCause::OldFormat => self
                 .cluster
                 .lookup

@@ -121,7 +121,7 @@ impl Unpacker {
             step.map_err(|error| ReadError {
                 partition: self.progress[slot].partition.clone(),
                 offset: self.progress[slot].next,
-                cause: ReadCause::Damaged(error),
+                cause: ReadCause::from(error),
             })?;
         }
         Ok(())

@@ -56,7 +56,9 @@ impl RecordStream {
         }
         let size = framed_size(&self.window[self.start..self.end])?;
         if size > MAX_RECORD_BYTES {
-            return Err(BatchError::Invalid("a record in it has over 256 MiB"));
+            return Err(BatchError::DecompressedTooLarge {
+                limit: MAX_RECORD_BYTES,
+            });
         }
         self.fill(size)?;
         let record = BatchRecord::take(&mut &self.window[self.start..self.end], &self.header)?;

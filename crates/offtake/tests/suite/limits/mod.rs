@@ -1,5 +1,6 @@
 //! Input far past each stated limit is refused by a process that may not take much memory.
 
+mod fetching;
 mod files;
 mod records;
 mod servers;
