@@ -34,11 +34,12 @@ pub(crate) fn claim(
         starts.push(own);
     }
     let (mut claimed, mut skipped) = (Vec::new(), BTreeMap::new());
-    for (index, (store, starts)) in stores.iter_mut().zip(starts).enumerate() {
+    for (index, starts) in starts.into_iter().enumerate() {
         let sink = &mut survey.sinks[index];
         let mut seeds = starts.clone();
         seeds.retain(|partition, _| !sink.saved.positions.contains_key(partition));
-        let mut positions = store.claim(&seeds, mine)?;
+        let mut positions = claim_in(stores, index, &seeds, mine)?;
+        let store = &mut stores[index];
         sink.decisions
             .retain(|partition, _| positions.contains_key(partition));
         decide_again_where_moved(sink, rules, source, &seeds, &positions)?;
@@ -67,6 +68,25 @@ pub(crate) fn claim(
             .in_log_of(&survey.logs[partition].position(0));
     }
     Ok(positions)
+}
+
+/// A standby keeps no lease in the other stores. Two instances that each had one of them would wait
+/// for each other for ever, and look well.
+fn claim_in(
+    stores: &mut [&mut dyn PositionStore],
+    index: usize,
+    seeds: &Positions,
+    mine: &[Partition],
+) -> Outcome<Positions> {
+    let claimed = stores[index].claim(seeds, mine);
+    if matches!(claimed, Err(ConnectorError::Standby(_))) {
+        let others = stores
+            .iter_mut()
+            .enumerate()
+            .filter(|(other, _)| *other != index);
+        others.for_each(|(_, store)| store.release());
+    }
+    claimed
 }
 
 /// A predecessor may have committed since the survey, and then all else that the survey found is

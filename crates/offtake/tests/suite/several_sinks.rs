@@ -1,5 +1,7 @@
 //! `sinks`: one read, and several outputs.
 
+use offtake_testkit::Process;
+
 use crate::producing::output;
 use crate::scene::{NUMBERED, POSTGRES, SQLITE, Scene, json};
 
@@ -75,4 +77,40 @@ fn the_weakest_sink_sets_the_delivery_and_each_has_its_own_filter() {
     scene.feed(3);
     assert_eq!(scene.load().stdout, "0;1;2;");
     assert_eq!(scene.sqlite("SELECT n FROM t"), ["1"]);
+}
+
+#[test]
+fn a_standby_keeps_no_sink_from_another_instance() {
+    let scene = Scene::new(1);
+    scene.sql(NUMBERED);
+    scene.sql("CREATE TABLE u (p int, n int)");
+    let other = "kind: postgres, url: '$URL', table: u";
+    configure(&scene, &[POSTGRES, other]);
+    scene.feed(5);
+    scene.load();
+    let start = |data_dir: &str, sinks: &[&str]| {
+        configure(&scene, sinks);
+        Process::start(
+            scene
+                .command("run")
+                .arg("--data-dir")
+                .arg(scene.path(data_dir)),
+        )
+    };
+    let owner = start("a", &[other]);
+    owner.await_log(": reading ");
+    // It gets the lease of its first sink, and not that of its second.
+    let standby = start("b", &[POSTGRES, other]);
+    standby.await_log("standing by");
+    let third = start("c", &[POSTGRES]);
+    third.await_log(": reading ");
+    scene.feed(5);
+    scene.expect_exactly_once();
+    scene.await_rows("u", 10);
+
+    owner.terminate();
+    third.terminate();
+    scene.feed(5);
+    scene.expect_exactly_once();
+    scene.await_rows("u", 15);
 }
