@@ -196,8 +196,11 @@ fn send_change(producer: &BaseProducer<Receipts>, record: Record) {
 fn drain(producer: &BaseProducer<Receipts>, longest: Duration) {
     let deadline = Instant::now() + longest;
     while producer.in_flight_count() > 0 && Instant::now() < deadline {
-        // A poll that waits spins through its last millisecond.
-        std::thread::sleep(Duration::from_millis(5));
+        // A poll that waits spins through its last millisecond. One that does not takes one receipt.
+        let waiting = producer.in_flight_count();
         producer.poll(Duration::ZERO);
+        if producer.in_flight_count() == waiting {
+            thread::sleep(Duration::from_millis(5));
+        }
     }
 }
