@@ -9,6 +9,7 @@ use offtake_testkit::{Cut, HttpProxy, Loss, Message, signal, wait_until};
 
 use crate::load::{CHANGES, TOPIC};
 use crate::operator;
+use crate::pipelines::Local;
 use crate::stage::Stage;
 
 const MAX_PARTITIONS: usize = 12;
@@ -233,6 +234,11 @@ impl Fault {
             }
             FreezeInstance | FreezeBroker | FreezeBuiltIn | FreezeDatabase | FreezeStore
             | FreezeCatalog => signal(&processes, "CONT"),
+            // A write to stdout cannot be taken back, so one that fails ends its pipeline.
+            FillInstanceDisk if stage.instances[self.index].edition.runs(Local::Lines) => {
+                stage.instances[self.index].end("KILL");
+                stage.instances[self.index].revive();
+            }
             FillInstanceDisk | FillBuiltInDisk => limit_files(&processes, "unlimited"),
         }
     }
