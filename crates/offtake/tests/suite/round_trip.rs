@@ -142,7 +142,7 @@ fn text(kind: Kind, value: &Value) -> String {
     }
 }
 
-fn varint(mut bits: u64) -> Vec<u8> {
+pub fn varint(mut bits: u64) -> Vec<u8> {
     let mut bytes = Vec::new();
     while bits > 0x7f {
         bytes.push(bits as u8 | 0x80);

@@ -3,6 +3,7 @@
 use std::fs;
 
 use super::{HIGH_MEMORY_CAP, capped, listed, start_within};
+use crate::round_trip::varint;
 use crate::scene::{POSTGRES, SQLITE, Scene};
 
 const PARQUET: &str = "kind: file, path: out, encoding: parquet";
@@ -53,19 +54,9 @@ fn records_that_are_too_deep_too_wide_or_expand_too_far() {
     }
 }
 
-fn varint(mut number: usize) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    while number > 0x7f {
-        bytes.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    bytes.push(number as u8);
-    bytes
-}
-
 /// Protobuf's field 1.
 fn first_field(content: &[u8]) -> Vec<u8> {
-    [b"\n", &varint(content.len())[..], content].concat()
+    [b"\n", &varint(content.len() as u64)[..], content].concat()
 }
 
 #[test]
@@ -79,7 +70,7 @@ fn avro_and_protobuf_that_are_too_deep_or_expand_too_far() {
     };
     let avro_list = |items: String| format!(r#"{{"type": "array", "items": {items}}}"#);
     // Avro doubles a count or a length, for its sign.
-    let avro_counted = |byte| [varint(2 * COUNT), vec![byte; COUNT]].concat();
+    let avro_counted = |byte| [varint(2 * COUNT as u64), vec![byte; COUNT]].concat();
     let proto = |text: String| format!("syntax = \"proto3\"; {text}");
     for (kind, schema, value, cause) in [
         (
