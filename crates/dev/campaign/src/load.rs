@@ -62,10 +62,9 @@ impl ProducerContext for Receipts {
 }
 
 pub fn client(brokers: &str) -> ClientConfig {
-    let mut config = ClientConfig::new();
+    let mut config = offtake_testkit::client_config(brokers);
     config
         .set_log_level(RDKafkaLogLevel::Emerg)
-        .set("bootstrap.servers", brokers)
         .set("reconnect.backoff.max.ms", "300")
         .set("topic.metadata.refresh.interval.ms", "1000");
     config

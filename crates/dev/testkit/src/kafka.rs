@@ -15,6 +15,16 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use crate::server::{Scratch, output_of};
 use crate::{PATIENCE, Server, free_port, tool, unique, wait_until};
 
+/// What every librdkafka client of a test starts from.
+pub fn client_config(brokers: &str) -> ClientConfig {
+    // Before librdkafka does it, which would have OpenSSL free its state at exit, while the threads
+    // of a client that is still closing free theirs.
+    openssl::init();
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", brokers);
+    config
+}
+
 /// One Apache Kafka broker, in KRaft mode. Tests of the built-in broker drive that through this
 /// too.
 pub struct Kafka {
@@ -273,10 +283,8 @@ impl Kafka {
     }
 
     fn config(&self) -> ClientConfig {
-        let mut config = ClientConfig::new();
-        config
-            .set("bootstrap.servers", &self.brokers)
-            .set("reconnect.backoff.max.ms", "200");
+        let mut config = client_config(&self.brokers);
+        config.set("reconnect.backoff.max.ms", "200");
         config
     }
 

@@ -23,7 +23,7 @@ use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
 pub use http_proxy::{HttpProxy, Message, Upstream};
-pub use kafka::{Held, Kafka, Loader, Producer};
+pub use kafka::{Held, Kafka, Loader, Producer, client_config};
 pub use kafka_proxy::{KafkaProxy, Loss};
 pub use lake::Lake;
 pub use lossy::LossyKafka;
