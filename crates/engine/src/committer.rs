@@ -34,8 +34,8 @@ use crate::{
     WriteRequest,
 };
 
-/// How often one batch is encoded again without a pause.
-const QUICK_SCHEMA_CHANGES: u32 = 3;
+/// How often one batch is encoded again without a pause, for each sink.
+const QUICK_SCHEMA_CHANGES: usize = 3;
 const MIN_GROWTH_TO_RESTART: usize = 4 << 20;
 /// This many records that wait are a backlog.
 const BACKLOG: u64 = 10_000;
@@ -224,7 +224,9 @@ impl Committer<'_> {
                 }
                 ConnectorError::SchemaChanged => {
                     schema_changes += 1;
-                    if schema_changes > QUICK_SCHEMA_CHANGES {
+                    // The sinks of a list create their tables one after the other.
+                    let sinks = self.coordinator.sink.stores().len().max(1);
+                    if schema_changes > QUICK_SCHEMA_CHANGES * sinks {
                         self.pause_after(ConnectorError::Retry(
                             "the target keeps changing its shape".into(),
                         ))?;

@@ -114,3 +114,17 @@ fn a_standby_keeps_no_sink_from_another_instance() {
     scene.expect_exactly_once();
     scene.await_rows("u", 15);
 }
+
+#[test]
+fn many_sinks_create_their_tables_without_a_pause() {
+    let scene = Scene::new(1);
+    let sinks: Vec<_> = (0..8).map(|n| format!("{SQLITE}{n}")).collect();
+    configure(
+        &scene,
+        &sinks.iter().map(String::as_str).collect::<Vec<_>>(),
+    );
+    scene.feed(5);
+    let log = scene.load().stderr;
+    assert!(!log.contains("keeps changing"), "{log}");
+    assert_eq!(scene.sqlite("SELECT count(*) FROM t7"), ["5"]);
+}
