@@ -356,6 +356,16 @@ pub enum ValueError {
     TooManyDimensions { max: usize },
     #[error(transparent)]
     NotJson(#[from] Box<FormatError>),
+    #[error(
+        "a bare number is a time only once its unit is declared, as in `{{from: .field, epoch: \
+         ms}}` under `columns`"
+    )]
+    NeedsTimeUnit,
+    #[error(
+        "it is no ISO 8601 time; declare its layout under `columns`, as in `{{from: .field, \
+         format: \"%d/%m/%Y\"}}`"
+    )]
+    NeedsTimeFormat,
     #[error(transparent)]
     Time(Box<TimeError>),
     #[error("of its element {}, {}", .0.excerpt, .0.reason)]

@@ -21,10 +21,6 @@ const RANGE: std::ops::Range<i64> = -719_162 * MICROS_PER_DAY..2_932_897 * MICRO
 
 const OUT_OF_RANGE: &str =
     "it lies outside the years 1 to 9999; check the `epoch` unit if there is one";
-const NEEDS_UNIT: &str = "a bare number is a time only once its unit is declared, as in `{from: \
-                          .field, epoch: ms}` under `columns`";
-const NEEDS_FORMAT: &str = "it is no ISO 8601 time; declare its layout under `columns`, as in \
-                            `{from: .field, format: \"%d/%m/%Y\"}`";
 
 /// A time, and the offset that it was written with.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,7 +72,7 @@ fn read_written(value: Value<'_>, reading: &Reading) -> Result<Written, ValueErr
     if let Value::Instant(micros) = value {
         return in_range(micros.into()).map(Written::in_utc);
     }
-    let text = value.to_text().ok_or(NEEDS_FORMAT)?;
+    let text = value.to_text().ok_or(ValueError::NeedsTimeFormat)?;
     if let Some(micros) = infinity(&text) {
         return Ok(Written::in_utc(micros));
     }
@@ -85,7 +81,7 @@ fn read_written(value: Value<'_>, reading: &Reading) -> Result<Written, ValueErr
         Reading::TimeFormat(format) | Reading::Day(_, Some(format)) => by_format(&text, format),
         _ => match common_form(text.as_bytes()) {
             Some(micros) => Ok(Written::in_utc(micros)),
-            None if Decimal::parse(&text).is_some() => Err(NEEDS_UNIT.into()),
+            None if Decimal::parse(&text).is_some() => Err(ValueError::NeedsTimeUnit),
             None => in_any_year(&text)
                 .or_else(|error| with_iso_date(&text).map_or(Err(error), |text| iso_8601(&text))),
         },
@@ -274,7 +270,7 @@ fn iso_8601(text: &str) -> Result<Written, ValueError> {
                 reason: first_clause(&error),
             })
         } else {
-            NEEDS_FORMAT.into()
+            ValueError::NeedsTimeFormat
         }
     })?;
     let mut time = pieces

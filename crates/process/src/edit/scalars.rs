@@ -222,9 +222,17 @@ fn micros_of(value: &Typed, edit: &TimeEdit) -> Result<i64, ValueError> {
         }
         _ => (Value::Text(&text), Reading::Plain),
     };
-    match Kind::Timestamp(6).convert(written, &reading, &mut String::new())? {
-        Cell::Timestamp(micros) if micros != i64::MAX && micros != i64::MIN => Ok(micros),
-        _ => Err("it is no finite time".into()),
+    match Kind::Timestamp(6).convert(written, &reading, &mut String::new()) {
+        Ok(Cell::Timestamp(micros)) if micros != i64::MAX && micros != i64::MIN => Ok(micros),
+        Ok(_) => Err("it is no finite time".into()),
+        // Their own remedies are for columns.
+        Err(ValueError::NeedsTimeUnit) if edit.unit.is_none() => {
+            Err("a bare number is a time only once the step has its unit, as in `epoch: ms`".into())
+        }
+        Err(ValueError::NeedsTimeUnit | ValueError::NeedsTimeFormat) => Err(
+            "it is no ISO 8601 time; give the step its layout, as in `format: \"%d/%m/%Y\"`".into(),
+        ),
+        Err(error) => Err(error),
     }
 }
 

@@ -77,3 +77,18 @@ fn text_that_stays_text_is_read_and_written_by_the_one_pattern() {
     assert_eq!(zoned.as_deref(), Some(r#""2026-01-01 08:00+0000""#));
     assert_eq!(rewritten("%Y-%m-%d", r#""soon""#), None);
 }
+
+#[test]
+fn an_unreadable_time_names_the_key_of_the_step() {
+    let edit = TimeEdit {
+        field: None,
+        to: TimeForm::Timestamp,
+        unit: None,
+        format: None,
+        digits: 3,
+    };
+    for (json, key) in [("1767225600", "`epoch"), (r#""03/04/2026""#, "`format")] {
+        let error = time(&value(json), &edit).err().unwrap().to_string();
+        assert!(error.contains(key) && !error.contains("columns"), "{error}");
+    }
+}
