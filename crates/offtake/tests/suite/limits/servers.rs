@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::{HIGH_MEMORY_CAP, MEMORY_CAP, capped, start_within};
 use crate::formats::{framed, registry};
+use crate::round_trip::varint;
 use crate::scene::{SQLITE, Scene};
 
 /// The URL of a server whose answers have no end.
@@ -63,6 +64,23 @@ fn a_catalog_s_answer_that_is_too_large() {
     start_within(HIGH_MEMORY_CAP, &scene, "run p.yaml").await_log("256 MiB");
 }
 
+/// The error code that a new member of a group gets for this subscription.
+fn subscribe(address: &str, names: &[String], pattern: &str) -> i16 {
+    let text = |text: &str| [&varint(text.len() as u64 + 1), text.as_bytes()].concat();
+    // ConsumerGroupHeartbeat in version 1, from member `m` of group `g`.
+    let mut request = b"\0\x44\0\x01\0\0\0\0\xff\xff\0\x02g\x02m\0\0\0\0\0\0\0\0\x10\0".to_vec();
+    request.extend(varint(names.len() as u64 + 1));
+    request.extend(names.iter().flat_map(|name| text(name)));
+    request.extend(text(pattern));
+    request.extend([0, 1, 0]);
+    let mut stream = TcpStream::connect(address).unwrap();
+    let length = (request.len() as u32).to_be_bytes();
+    stream.write_all(&[&length, &request[..]].concat()).unwrap();
+    let mut answer = [0; 15];
+    stream.read_exact(&mut answer).unwrap();
+    i16::from_be_bytes([answer[13], answer[14]])
+}
+
 #[test]
 fn requests_that_pass_the_built_in_broker_s_limits() {
     let (scene, address) = (Scene::new(1), format!("127.0.0.1:{}", free_port()));
@@ -84,6 +102,15 @@ fn requests_that_pass_the_built_in_broker_s_limits() {
         stream.write_all(&request).unwrap();
         assert_eq!(stream.read(&mut [0]).unwrap_or(0), 0, "it was answered");
     }
+
+    let (invalid_request, invalid_pattern) = (42, 128);
+    let names: Vec<_> = (0..50_000).map(|n| format!("{n:0249}")).collect();
+    assert_eq!(subscribe(&address, &names, ""), invalid_request);
+    let too_deep = "(".repeat(4000) + &")".repeat(4000);
+    for pattern in [&"x".repeat(1 << 20), &too_deep, "((x{1000}){1000}){1000}"] {
+        assert_eq!(subscribe(&address, &[], pattern), invalid_pattern);
+    }
+    assert_eq!(subscribe(&address, &[], "t.*"), 0);
 
     ask("topic create t --partitions 99999")
         .expect(2)
