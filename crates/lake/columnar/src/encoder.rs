@@ -202,7 +202,7 @@ impl RowAppender<'_> {
     #[inline]
     fn push(&mut self, row: &Row<'_>) -> Result<(), Box<FormatError>> {
         self.findings.needs_columns |= row.has_new_fields() || self.has_other_types(row);
-        let is_plain = self.findings.layout.restater.is_none();
+        let is_plain = self.findings.layout.normalizer.is_none();
         for index in 0..self.builders.len() {
             let is_taken = is_plain
                 && matches!(self.inputs.mapping.reading(index), Reading::Plain)
@@ -219,7 +219,7 @@ impl RowAppender<'_> {
         let (layout, inputs) = (self.findings.layout, self.inputs);
         let (column, (input, value)) = (&layout.columns[index], inputs.value(row, index));
         let (builder, reading) = (&mut self.builders[index], inputs.mapping.reading(input));
-        let pushed = match layout.restater {
+        let pushed = match layout.normalizer {
             None => builder.push(value, reading, &mut self.findings),
             Some(_) => restated(
                 layout,
@@ -266,8 +266,8 @@ fn restated<'a>(
     out: &'a mut Document,
 ) -> Result<Value<'a>, ValueError> {
     let is_of_row = matches!(inputs.mapping.source(input), ColumnSource::Path(_));
-    let Some(restater) = layout
-        .restater
+    let Some(normalizer) = layout
+        .normalizer
         .as_ref()
         .filter(|_| is_of_row && value != Value::Null)
     else {
@@ -288,7 +288,7 @@ fn restated<'a>(
         },
     };
     out.clear();
-    match restater.restate(
+    match normalizer.restate(
         row,
         input,
         value,

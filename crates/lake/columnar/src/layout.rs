@@ -106,7 +106,7 @@ pub struct ColumnLayout {
     pub(crate) settings: Arc<ColumnSettings>,
     /// `None` while there are no columns, or `columns` names one that has yet to be added.
     pub(crate) inputs: Option<Inputs>,
-    pub(crate) restater: Option<ValueNormalizer>,
+    pub(crate) normalizer: Option<ValueNormalizer>,
     warnings: Mutex<HashSet<String>>,
 }
 
@@ -196,7 +196,7 @@ impl ColumnLayout {
             description: description.to_owned(),
             settings: settings.clone(),
             inputs,
-            restater: settings
+            normalizer: settings
                 .rows
                 .decoding
                 .debezium

@@ -111,7 +111,7 @@ impl Staging {
         mapping: &Mapping,
         row: &Row<'_>,
     ) -> Result<(), FieldError> {
-        let Some(restater) = &self.restater else {
+        let Some(normalizer) = &self.normalizer else {
             return Ok(());
         };
         out.values.clear();
@@ -128,7 +128,7 @@ impl Staging {
                 is_unknown_type: column.variant == TypeVariant::UnknownToDebezium,
                 digits: role.digits,
             };
-            let restated = restater
+            let restated = normalizer
                 .restate(
                     row,
                     field,

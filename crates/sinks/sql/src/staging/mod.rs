@@ -53,7 +53,7 @@ pub struct Staging {
     roles: Vec<Role>,
     pub staged: StagedColumns,
     layout: StagingTables,
-    restater: Option<ValueNormalizer>,
+    normalizer: Option<ValueNormalizer>,
 }
 
 /// The functions that `expression` may call.
@@ -183,7 +183,7 @@ impl Staging {
             roles: Vec::new(),
             staged,
             layout,
-            restater: settings
+            normalizer: settings
                 .rows
                 .decoding
                 .debezium
