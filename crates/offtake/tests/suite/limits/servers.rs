@@ -107,7 +107,7 @@ fn requests_that_pass_the_built_in_broker_s_limits() {
     let names: Vec<_> = (0..50_000).map(|n| format!("{n:0249}")).collect();
     assert_eq!(subscribe(&address, &names, ""), invalid_request);
     let too_deep = "(".repeat(4000) + &")".repeat(4000);
-    for pattern in [&"x".repeat(1 << 20), &too_deep, "((x{1000}){1000}){1000}"] {
+    for pattern in [&"x".repeat(30_000), &too_deep, "((x{1000}){1000}){1000}"] {
         assert_eq!(subscribe(&address, &[], pattern), invalid_pattern);
     }
     assert_eq!(subscribe(&address, &[], "t.*"), 0);
