@@ -217,8 +217,10 @@ impl Bucket {
                 .e_tag
                 .unwrap_or_default();
             block_on(self.store.put(&path, "2".into()))?;
-            let create = self.try_put_if(&path, "3".into(), None)?;
-            Ok([create, self.try_put_if(&path, "4".into(), Some(&stale))?])
+            // Without a body. MinIO refuses these before it has read one, and then resets the
+            // connection, which fails this request or the next.
+            let create = self.try_put_if(&path, Bytes::new(), None)?;
+            Ok([create, self.try_put_if(&path, Bytes::new(), Some(&stale))?])
         };
         let attempts = probe();
         let _ = self.delete(&key);
