@@ -370,3 +370,30 @@ fn create_partitions_needs_a_table_that_is_partitioned_by_time() {
         mirror.scene.run("check --connect").expect(2).says(cause);
     }
 }
+
+#[test]
+fn a_second_user_is_told_what_to_be_granted_and_that_is_enough() {
+    let (scene, user) = (Scene::new(1), offtake_testkit::unique("service"));
+    scene.sql(&format!(
+        "CREATE TABLE t (id int PRIMARY KEY, a text); CREATE USER {user}"
+    ));
+    scene.pipeline("", "kind: postgres, url: '$URL', table: t", "");
+    scene.load();
+    let sink = format!("kind: postgres, url: '$URL?user={user}', table: t, mode: upsert");
+    scene.pipeline("", &sink, "");
+    for (privileges, tables) in [
+        (
+            "GRANT SELECT, INSERT, UPDATE, DELETE",
+            "offtake_positions, offtake_history, offtake_dead_letters",
+        ),
+        ("GRANT INSERT", "t"),
+        ("GRANT SELECT, UPDATE, DELETE", "t"),
+    ] {
+        scene.run("check --connect").expect(1).says(privileges);
+        scene.sql(&format!("{privileges} ON {tables} TO {user}"));
+    }
+    scene.run("check --connect").expect(0);
+    scene.send(RECORDS);
+    scene.load();
+    assert_eq!(scene.sql("SELECT count(*) FROM t"), ["3"]);
+}

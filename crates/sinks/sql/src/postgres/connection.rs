@@ -252,12 +252,7 @@ impl Postgres {
                 "the connection does not answer, though a new one does; it is replaced".to_owned()
             }
         };
-        let remedy = if why.contains("session_replication_role") {
-            ". `replica_role` takes a superuser, or from PostgreSQL 15 on `GRANT SET ON PARAMETER \
-             session_replication_role TO ...`"
-        } else {
-            ""
-        };
+        let remedy = errors::grant_for(&why).map_or(String::new(), |grant| format!(". {grant}"));
         format!("PostgreSQL at {}: {why}{remedy}", self.info)
     }
 

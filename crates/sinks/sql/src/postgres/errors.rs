@@ -140,6 +140,24 @@ pub fn describe(error: &Error) -> String {
     )
 }
 
+/// The remedy, if the server's message is about a missing privilege.
+pub fn grant_for(message: &str) -> Option<&'static str> {
+    if message.contains("session_replication_role") {
+        return Some(
+            "`replica_role` takes a superuser, or from PostgreSQL 15 on `GRANT SET ON PARAMETER \
+             session_replication_role TO ...`",
+        );
+    }
+    // Servers before PostgreSQL 11 say `relation`.
+    let object = message.strip_prefix("permission denied for ")?;
+    let table = (object.strip_prefix("table ")).or_else(|| object.strip_prefix("relation "))?;
+    Some(if table.starts_with("offtake_") {
+        "Run `GRANT SELECT, INSERT, UPDATE, DELETE ON ... TO ...` for each table named `offtake_*`"
+    } else {
+        "A load needs `GRANT INSERT` on its table, and upserts need `GRANT SELECT, UPDATE, DELETE` too"
+    })
+}
+
 pub fn is_lock_timeout(error: &Error) -> bool {
     error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE)
 }
