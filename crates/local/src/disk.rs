@@ -33,6 +33,19 @@ pub fn error_at(path: &Path) -> impl Fn(io::Error) -> ConnectorError {
     }
 }
 
+/// Fails if this user could neither write to `path` nor create it. It changes nothing.
+pub fn check_writable(path: &Path) -> Result<(), FatalError> {
+    let existing = path.ancestors().find(|path| path.exists());
+    let existing = existing.unwrap_or(Path::new("."));
+    rustix::fs::access(existing, rustix::fs::Access::WRITE_OK).map_err(|error| {
+        FatalError::failed(printable(&format!(
+            "cannot write {}: {error}. Let this user write to {}, or choose another path",
+            path.display(),
+            existing.display()
+        )))
+    })
+}
+
 pub fn sync_folder(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }

@@ -1,9 +1,10 @@
 //! `check --connect`: what a run would find, without changing anything.
 
 use offtake_core::text::counted;
-use offtake_core::{FatalError, Partition, Positions, Store, pick};
+use offtake_core::{DeadLetters, FatalError, Partition, Positions, Store, pick};
 use offtake_engine::start::Survey;
 use offtake_kafka::RequiredAcl;
+use offtake_local::disk;
 use offtake_sink::SinkContext;
 
 use crate::input::Input;
@@ -103,6 +104,7 @@ impl Pipeline {
                 inspection.findings.push(Err(failure));
             }
         }
+        inspection.findings.extend(self.unwritable_paths().map(Err));
         if let Some(process) = &plan.process {
             inspection.findings.push(
                 offtake_process::start(process, 1).map(|_| "the steps can be started".into()),
@@ -113,6 +115,17 @@ impl Pipeline {
             .extend(Schemas::of(&plan.decoding).check());
         inspection.findings.dedup();
         inspection
+    }
+
+    /// A run would meet the file of dead letters only at its first bad record.
+    fn unwritable_paths(&self) -> impl Iterator<Item = FatalError> {
+        let letters = match &self.plan.dead_letters {
+            Some(DeadLetters::File(path)) if self.plan.errors.keeps_letters() => Some(path.clone()),
+            _ => None,
+        };
+        let sinks = self.plan.sinks.all().iter();
+        let outputs = sinks.filter_map(|sink| sink.factory.local_output());
+        (outputs.chain(letters)).filter_map(|path| disk::check_writable(&path).err())
     }
 
     /// `index` is the sink's place among the pipeline's.

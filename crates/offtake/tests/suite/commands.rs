@@ -1,5 +1,6 @@
 //! `check`, what `run` says, and several pipelines in a file.
 
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::Command;
 
 use offtake_testkit::{Process, wait_until};
@@ -232,4 +233,34 @@ fn sighup_restarts_what_changed_and_a_faulty_file_changes_nothing() {
         ["same: reading", "changed: reading"].map(|start| log.matches(start).count()),
         [1, 2]
     );
+}
+
+#[test]
+fn a_check_finds_each_path_that_cannot_be_written() {
+    let scene = Scene::new(1);
+    let closed = scene.path("closed");
+    std::fs::create_dir(&closed).unwrap();
+    std::fs::set_permissions(&closed, PermissionsExt::from_mode(0o555)).unwrap();
+    let check = || {
+        let mut command = std::process::Command::new("setpriv");
+        // Root would be allowed anything.
+        if closed.metadata().unwrap().uid() == 0 {
+            command.arg("--bounding-set=-dac_override");
+        }
+        command.args([env!("CARGO_BIN_EXE_offtake"), "check", "--connect"]);
+        offtake_testkit::Process::start(command.arg(scene.path("p.yaml"))).wait()
+    };
+    for (sink, rest) in [
+        ("kind: sqlite, path: DIR/out.db, table: t", ""),
+        ("kind: file, path: DIR/below/out.txt", ""),
+        ("kind: file, path: 'DIR/{topic}', roll: true", ""),
+        ("kind: stdout", "dead_letters: {path: DIR/letters.jsonl}"),
+    ] {
+        let [sink_at, rest_at] = [sink, rest].map(|text| move |dir| text.replace("DIR", dir));
+        scene.pipeline("", &sink_at("closed"), &rest_at("closed"));
+        check().expect(1).says("Let this user write to");
+        scene.pipeline("", &sink_at("new"), &rest_at("new"));
+        check().expect(0);
+        assert!(!scene.path("new").exists());
+    }
 }

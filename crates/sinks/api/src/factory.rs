@@ -55,6 +55,11 @@ pub trait SinkFactory: DynEq + Debug + Send + Sync {
         None
     }
 
+    /// The file or folder on this machine that it must be able to write, if the settings fix one.
+    fn local_output(&self) -> Option<PathBuf> {
+        None
+    }
+
     /// The topics that it writes, if it does. Loops, `--until-end` and the built-in broker depend
     /// on those.
     fn kafka_output(&self) -> Option<KafkaOutput<'_>> {

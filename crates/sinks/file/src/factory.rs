@@ -221,6 +221,16 @@ impl SinkFactory for FileFactory {
         })
     }
 
+    fn local_output(&self) -> Option<PathBuf> {
+        let Root::Folder(root) = &self.0.root else {
+            return None;
+        };
+        match self.0.roll {
+            Some(_) => Some(root.clone()),
+            None => (self.0.below_root.is_fixed()).then(|| self.default_id().into()),
+        }
+    }
+
     fn check(
         &self,
         context: SinkContext,

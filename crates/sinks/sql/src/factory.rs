@@ -156,6 +156,10 @@ trait Address: Clone + Debug + PartialEq + Send + Sync + 'static {
     /// server.
     fn target(&self, context: &SinkContext) -> Result<String, FatalError>;
 
+    fn file(&self) -> Option<PathBuf> {
+        None
+    }
+
     /// Where a preview can work without creating the database.
     fn for_preview(&self) -> Self {
         self.clone()
@@ -218,6 +222,10 @@ impl Address for SqlitePath {
 
     fn target(&self, context: &SinkContext) -> Result<String, FatalError> {
         Ok(format!("in {}", context.portable(&self.0)))
+    }
+
+    fn file(&self) -> Option<PathBuf> {
+        Some(self.0.clone())
     }
 
     fn for_preview(&self) -> Self {
@@ -364,6 +372,10 @@ impl<A: Address> SinkFactory for TableFactory<A> {
             .is_some_and(|other| other.address == self.address)
     }
 
+    fn local_output(&self) -> Option<PathBuf> {
+        self.address.file()
+    }
+
     fn check(
         &self,
         context: SinkContext,
@@ -371,10 +383,10 @@ impl<A: Address> SinkFactory for TableFactory<A> {
         partitions: &[Partition],
     ) -> Outcome<CheckReport> {
         let mut sink = self.sink(&context)?;
-        Ok(CheckReport {
-            findings: sink.inspect(saved, partitions)?,
-            warnings: sink.inspect_durability(saved, partitions)?,
-        })
+        let findings = sink.inspect(saved, partitions)?;
+        let mut warnings = sink.inspect_durability(saved, partitions)?;
+        warnings.extend(sink.inspect_emptied(saved)?);
+        Ok(CheckReport { findings, warnings })
     }
 
     fn preview(

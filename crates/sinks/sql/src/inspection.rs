@@ -43,6 +43,35 @@ impl<D: Database> TableSink<D> {
         })
     }
 
+    /// A warning if the tables were emptied or made anew while their positions stayed. That may be
+    /// meant, so it does not stop a run.
+    pub fn inspect_emptied(&mut self, saved: &Positions) -> Outcome<Option<String>> {
+        let hooks = &self.settings.hooks;
+        let may_move_rows = !hooks.after.is_empty() || !hooks.after_batch.is_empty();
+        let delivered = || saved.iter().filter(|(_, at)| at.delivered);
+        if may_move_rows || delivered().next().is_none() {
+            return Ok(None);
+        }
+        let (targets, topics) = (self.settings.targets.clone(), self.topics.clone());
+        self.look(|_, database| {
+            let partitions = delivered().map(|(partition, _)| partition);
+            let tables = routing::existing(database, &targets, &topics, partitions)?;
+            // One of several may be empty because no record was meant for it.
+            for name in &tables {
+                if !database.is_blank(name)? {
+                    return Ok(None);
+                }
+            }
+            Ok(tables.first().map(|name| {
+                format!(
+                    "table {name} is empty, though the saved positions say that records were \
+                     written to it. They are loaded again only after `offtake offsets reset FILE \
+                     --to earliest`"
+                )
+            }))
+        })
+    }
+
     /// Says what a run would find for these partitions, and changes nothing.
     pub fn inspect(&mut self, saved: &Positions, partitions: &[Partition]) -> Outcome<Vec<String>> {
         if !self.database.exists() {

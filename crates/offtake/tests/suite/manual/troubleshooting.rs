@@ -176,3 +176,20 @@ fn a_missing_row_is_loaded_again_without_doubling_the_later_ones() {
     run_from(&advice, &scene, "--to 1");
     assert_eq!(numbers(&scene), ["0", "1", "2"]);
 }
+
+#[test]
+fn an_emptied_table_gets_a_warning_and_is_loaded_again() {
+    const WARNING: &str = "is empty, though the saved positions";
+    let text = page("troubleshooting");
+    let (_, advice) = text.split_once(WARNING).unwrap();
+    let anew = format!("DROP TABLE t; {NUMBERED}");
+    for emptying in ["TRUNCATE t", &anew] {
+        let scene = loaded("");
+        assert!(!scene.load().stderr.contains(WARNING));
+        scene.sql(emptying);
+        scene.run("check --connect").expect(0).says(WARNING);
+        scene.load().says(WARNING);
+        run_from(advice.split_once("```").unwrap().1, &scene, "--to earliest");
+        assert_eq!(numbers(&scene), ["0", "1", "2"]);
+    }
+}

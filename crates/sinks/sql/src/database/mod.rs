@@ -108,6 +108,12 @@ pub trait Database:
             .is_empty())
     }
 
+    /// Whether it is as empty as a new table. Unlike the last question, this never scans the space
+    /// of deleted rows.
+    fn is_blank(&mut self, name: &Name) -> Outcome<bool> {
+        self.is_known_to_be_empty(name)
+    }
+
     /// For one of Offtake's own tables. It does nothing unless that needs it, and this user may.
     fn allow_deletes_when_published(&mut self, _name: &Name) -> Outcome {
         Ok(())

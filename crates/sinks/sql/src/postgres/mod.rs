@@ -282,6 +282,10 @@ impl Database for Postgres {
         safety::is_known_to_be_empty(self, name)
     }
 
+    fn is_blank(&mut self, name: &Name) -> Outcome<bool> {
+        safety::is_blank(self, name)
+    }
+
     fn allow_deletes_when_published(&mut self, name: &Name) -> Outcome {
         safety::allow_deletes_when_published(self, name)
     }

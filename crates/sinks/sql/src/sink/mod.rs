@@ -419,6 +419,9 @@ impl<D: Database> Sink for TableSink<D> {
                     routing::check_not_lost(database, targets, topics, positions)
                 })?;
             }
+            if let Some(warning) = self.inspect_emptied(positions)? {
+                tracing::warn!("{warning}");
+            }
             self.run_alone("before", &self.settings.hooks.before.clone())?;
             self.run.begin();
             self.database.drop_leftovers();
