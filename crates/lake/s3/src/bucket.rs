@@ -217,13 +217,16 @@ impl Bucket {
                 .e_tag
                 .unwrap_or_default();
             block_on(self.store.put(&path, "2".into()))?;
-            // Without a body. MinIO refuses these before it has read one, and then resets the
-            // connection, which fails this request or the next.
+            // MinIO closes the connection after a refusal, and resets it if a body is unread. So
+            // these have none, and the request after each gets a second try.
             let create = self.try_put_if(&path, Bytes::new(), None)?;
-            Ok([create, self.try_put_if(&path, Bytes::new(), Some(&stale))?])
+            let update = || self.try_put_if(&path, Bytes::new(), Some(&stale));
+            Ok([create, update().or_else(|_| update())?])
         };
         let attempts = probe();
-        let _ = self.delete(&key);
+        if self.delete(&key).is_err() && attempts.is_ok() {
+            let _ = self.delete(&key);
+        }
         match attempts {
             // That the store lets this client read does not show that it lets it write.
             Err(error) if explain(&error).is_refusal => {

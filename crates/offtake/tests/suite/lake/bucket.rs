@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use offtake_testkit::{Loss, Message, Process, Upstream, wait_until};
+use offtake_testkit::lake::s3_keys;
+use offtake_testkit::{Lake, Loss, Message, Process, Upstream, wait_until};
 
 use super::{GROUP, Kind, Site, quick_keys};
+use crate::scene::Scene;
 
 fn is_completion(request: &Message) -> bool {
     request.line.starts_with("POST") && request.line.contains("uploadId=")
@@ -432,5 +434,26 @@ fn a_group_shares_one_prefix_or_table_through_a_kill_and_a_freeze() {
         site.await_landed();
         first.terminate();
         site.expect_each_once();
+    }
+}
+
+#[test]
+fn a_first_start_meets_no_outage_and_leaves_no_probe() {
+    let (scene, lake) = (Scene::new(1), Lake::shared());
+    scene.feed(1);
+    // Without a proxy, which would hide that MinIO closes connections. That is a race, so it is run often.
+    let keys = s3_keys(&lake.store.url());
+    for start in 0..20 {
+        let sink = format!("kind: file, path: 's3://lake/$TOPIC/{start}', roll: true, {keys}");
+        scene.pipeline("", &sink, &format!("data_dir: state-{start}"));
+        let log = scene.load().stderr;
+        assert!(!log.contains("waiting"), "{log}");
+        let folder = lake
+            .bucket_folder()
+            .join(format!("{}/{start}", scene.topic));
+        for entry in std::fs::read_dir(folder).unwrap() {
+            let name = entry.unwrap().file_name();
+            assert!(!name.to_string_lossy().contains("probe"), "{name:?}");
+        }
     }
 }
