@@ -146,7 +146,7 @@ fn a_foreign_table_takes_rows_if_its_wrapper_does() {
         .run("check --connect")
         .expect(1)
         .says("user mapping");
-    mirror.sql("CREATE USER MAPPING FOR CURRENT_USER SERVER own");
+    mirror.sql("CREATE USER MAPPING FOR CURRENT_USER SERVER own OPTIONS (user 'postgres')");
     mirror.load(RECORDS);
     mirror.pipeline("mode: upsert, key: id", "");
     mirror
