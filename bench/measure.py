@@ -10,15 +10,16 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
 import psycopg
+from confluent_kafka import Consumer, KafkaException
 from confluent_kafka.admin import AdminClient
-from confluent_kafka.cimpl import NewTopic
+from confluent_kafka.cimpl import NewTopic, TopicPartition
 
 OFFTAKE = str(Path("target/release/offtake").resolve())
 # On the project's own disk, since the system's temporary folder may be memory.
@@ -60,7 +61,13 @@ def sql(statements: str) -> list[tuple[object, ...]]:
 def create_topic(name: str, partitions: int = 8) -> str:
     admin = AdminClient({"bootstrap.servers": brokers()})
     admin.create_topics([NewTopic(name, partitions)])[name].result()
-    return name
+    # kcat has been seen to lose a record without a word when it wrote to partitions that were still being made.
+    for _ in range(600):
+        with suppress(KafkaException):
+            records_in(name, partitions)
+            return name
+        time.sleep(0.1)
+    sys.exit(f"some partition of {name} has no leader")
 
 
 def topic_of(lines: Path, partitions: int = 8, codec: str = "lz4") -> str:
@@ -75,7 +82,15 @@ def fill_topic(lines: Path, partitions: int, codec: str) -> str:
     topic = create_topic(f"{lines.stem}-{partitions}", partitions)
     options = ["-z", codec, "-X", "enable.idempotence=true"]
     subprocess.run(["kcat", "-P", "-b", brokers(), "-t", topic, *options, "-l", lines], check=True)
+    # So that a record which never reached Kafka is not put down to a mover.
+    with lines.open("rb") as file:
+        verify(f"the count of records in {topic}", records_in(topic, partitions), sum(1 for _ in file))
     return topic
+
+
+def records_in(topic: str, partitions: int) -> int:
+    consumer = Consumer({"bootstrap.servers": brokers(), "group.id": "counter"})
+    return sum(consumer.get_watermark_offsets(TopicPartition(topic, number))[1] for number in range(partitions))
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -147,6 +148,8 @@ def jq_movers(scale: Scale) -> Movers:
         return cost
 
     def jaq() -> Cost:
+        if not shutil.which("jaq"):
+            sys.exit("jaq is not on the PATH. Install it with `cargo install --locked jaq`")
         fresh_folder()
         timed(["split", "-n", f"l/{os.cpu_count()}", lines, WORK / "part-"], 1)
         each = 'for part in "$0"/part-??; do jaq -c "$1" "$part" > "$part.out" & done; wait; cat "$0"/part-??.out'
