@@ -66,7 +66,7 @@ impl<D: Database> TableSink<D> {
                 format!(
                     "table {name} is empty, though the saved positions say that records were \
                      written to it. They are loaded again only after `offtake offsets reset FILE \
-                     --to earliest`"
+                     --to earliest`, with `--sink` if the pipeline has several"
                 )
             }))
         })

@@ -152,14 +152,11 @@ pub fn is_known_to_be_empty(database: &mut Postgres, name: &Name) -> Outcome<boo
 
 /// False for all but plain, logged tables.
 pub fn is_blank(database: &mut Postgres, name: &Name) -> Outcome<bool> {
-    let plain = database.run(&format!(
-        "SELECT 1 FROM pg_class WHERE oid = {} AND relkind = 'r' AND NOT relhassubclass",
+    let size = database.run(&format!(
+        "SELECT pg_relation_size(oid) FROM pg_class WHERE oid = {} AND relkind = 'r' AND NOT \
+         relhassubclass",
         relation(name)
     ))?;
-    if plain.is_empty() {
-        return Ok(false);
-    }
-    let size = database.run(&format!("SELECT pg_relation_size({})", relation(name)))?;
     // An extension may keep the rows elsewhere.
     Ok(size == [["0"]]
         && durability(database, name)? == Durability::Logged

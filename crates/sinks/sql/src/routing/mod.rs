@@ -300,8 +300,10 @@ fn look_up_all<'p, D: Database>(
             if settings.name.has_fields() {
                 by_field.insert(target);
             } else if bad_name(settings, &name, topic, D::DIALECT.naming)?.is_none() {
-                let (name, table) = look_up(database, settings, name)?;
-                found.insert(name, table.is_some());
+                match resolve(database, settings, name.clone())? {
+                    Some((name, _)) => found.insert(name, true),
+                    None => found.insert(name, false),
+                };
             }
         }
     }
