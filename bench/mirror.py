@@ -15,13 +15,15 @@ from measure import (
     pipeline,
     race,
     read_into_cache,
+    records_in,
     target,
     timed,
     verify,
 )
 
 TABLES = ["pgbench_accounts", "pgbench_branches", "pgbench_tellers", "pgbench_history"]
-PARTITIONS = [TopicPartition(f"bank.public.{table}", number) for table in TABLES for number in range(2)]
+TOPICS = [f"bank.public.{table}" for table in TABLES]
+PARTITIONS = [TopicPartition(topic, number) for topic in TOPICS for number in range(2)]
 PATTERN = r"bank\.public\.(.*)"
 # Of the snapshot, and of each transaction after it.
 FIRST_EVENTS, EVENTS_EACH = 100_011, 4
@@ -62,10 +64,8 @@ def capture(port: str, transactions: int) -> int:
     with connect(os.environ["KAFKA_CLASS_PATH"], "debezium", connector):
         wait_until("Debezium streams", lambda: psql(port, "SELECT count(*) FROM pg_stat_replication") == "1")
         subprocess.run(["pgbench", "-p", port, "-n", "-t", str(transactions)], capture_output=True, check=True)
-        topics = {partition.topic for partition in PARTITIONS}
-        wait_until("the topics exist", lambda: topics <= set(consumer.list_topics().topics))
-        ends = (consumer.get_watermark_offsets(partition)[1] for _ in itertools.count() for partition in PARTITIONS)
-        wait_until("all is captured", lambda: sum(itertools.islice(ends, len(PARTITIONS))) == events)
+        wait_until("the topics exist", lambda: set(TOPICS) <= set(consumer.list_topics().topics))
+        wait_until("all is captured", lambda: sum(records_in(topic, 2) for topic in TOPICS) == events)
     return events
 
 

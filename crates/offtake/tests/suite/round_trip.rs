@@ -152,7 +152,7 @@ pub fn varint(mut bits: u64) -> Vec<u8> {
     bytes
 }
 
-fn zigzag(number: i64) -> Vec<u8> {
+pub fn zigzag(number: i64) -> Vec<u8> {
     varint((number << 1 ^ number >> 63) as u64)
 }
 

@@ -10,6 +10,8 @@ use std::sync::LazyLock;
 use offtake_testkit::{Kafka, Process};
 use serde_json::{Map, Value, json};
 
+use crate::round_trip::varint;
+
 const PRINT_DEFINITIONS: &str = "import glob, sys, zipfile
 jar = zipfile.ZipFile(glob.glob(sys.argv[1].replace('*', 'kafka-clients-*'))[0])
 for name in jar.namelist():
@@ -151,14 +153,6 @@ fn take_varint(bytes: &mut &[u8]) -> usize {
     }
 }
 
-pub fn put_varint(mut number: u64, bytes: &mut Vec<u8>) {
-    while number >= 0x80 {
-        bytes.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    bytes.push(number as u8);
-}
-
 impl Message {
     fn new(name: &str, version: i64) -> Self {
         let definition = &DEFINITIONS[name];
@@ -227,7 +221,7 @@ impl Message {
         let mut put_length = |length: usize, width: usize| {
             let length = if value.is_null() { -1 } else { length as i64 };
             if self.is_flexible {
-                put_varint((length + 1) as u64, bytes);
+                bytes.extend(varint((length + 1) as u64));
             } else {
                 bytes.extend(&length.to_be_bytes()[8 - width..]);
             }

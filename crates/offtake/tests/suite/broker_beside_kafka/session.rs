@@ -3,7 +3,8 @@
 use offtake_testkit::{Kafka, unique, wait_until};
 use serde_json::{Value, json};
 
-use super::client::{call, put_varint, word};
+use super::client::{call, word};
+use crate::round_trip::zigzag;
 
 /// Prose, and what each broker draws for itself.
 const UNCOMPARED: [&str; 8] = [
@@ -166,10 +167,6 @@ pub struct Batch {
     pub is_gzipped: bool,
 }
 
-fn put_signed(number: i64, bytes: &mut Vec<u8>) {
-    put_varint((number << 1 ^ number >> 63) as u64, bytes);
-}
-
 impl Batch {
     pub fn of(records: &[Record]) -> Self {
         Self {
@@ -182,17 +179,17 @@ impl Batch {
         let mut body = Vec::new();
         for (delta, record) in (0..).zip(&self.records) {
             let mut fields = vec![0];
-            put_signed(record.ahead_ms, &mut fields);
-            put_signed(delta, &mut fields);
+            fields.extend(zigzag(record.ahead_ms));
+            fields.extend(zigzag(delta));
             fields.extend(if record.has_key {
                 &b"\x02k"[..]
             } else {
                 b"\x01"
             });
-            put_signed(record.value_bytes as i64, &mut fields);
+            fields.extend(zigzag(record.value_bytes as i64));
             fields.extend(vec![b'v'; record.value_bytes]);
             fields.push(0);
-            put_signed(fields.len() as i64, &mut body);
+            body.extend(zigzag(fields.len() as i64));
             body.extend(fields);
         }
         if self.is_gzipped {
