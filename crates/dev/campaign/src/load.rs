@@ -80,6 +80,8 @@ impl Load {
         let mut config = client(brokers);
         config
             .set("enable.idempotence", "true")
+            // With more, librdkafka can lose its first batch for a new partition.
+            .set("max.in.flight", "1")
             .set("compression.codec", "lz4");
         let (plain, shared) = (config.clone(), progress.clone());
         let plain = thread::spawn(move || {

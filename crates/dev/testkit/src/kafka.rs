@@ -484,6 +484,8 @@ impl Kafka {
         let mut config = self.config();
         config
             .set("enable.idempotence", "true")
+            // With more, librdkafka can lose its first batch for a new partition.
+            .set("max.in.flight", "1")
             .set("queue.buffering.max.messages", "0")
             .set("message.max.bytes", "20000000");
         config.extend(

@@ -33,12 +33,17 @@ pub struct KafkaProxy {
 impl KafkaProxy {
     /// `judge` is given the API key of each request.
     pub fn start(judge: impl Fn(i16) -> Option<Loss> + Send + Sync + 'static) -> Self {
+        Self::editing(move |api, _| judge(api))
+    }
+
+    /// `judge` may also change the bytes of the request.
+    pub fn editing(judge: impl Fn(i16, &mut [u8]) -> Option<Loss> + Send + Sync + 'static) -> Self {
         Self::with_judge(Arc::new(move |client| {
             let mut length = [0; 4];
             client.read_exact(&mut length)?;
             let mut request = [&length[..], &vec![0; u32::from_be_bytes(length) as usize]].concat();
             client.read_exact(&mut request[4..])?;
-            let loss = judge(i16::from_be_bytes([request[4], request[5]]));
+            let loss = judge(i16::from_be_bytes([request[4], request[5]]), &mut request);
             Ok((request, loss))
         }))
     }

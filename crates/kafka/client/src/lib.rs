@@ -18,6 +18,7 @@ mod error_class;
 mod fetch_size;
 #[allow(unsafe_code)]
 mod ffi;
+mod first_records;
 mod group_members;
 mod group_mirror;
 mod group_offsets;

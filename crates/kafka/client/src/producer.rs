@@ -5,11 +5,13 @@ use std::time::{Duration, Instant};
 
 use offtake_core::FatalError;
 use offtake_engine::{ConnectorError, Outcome, Reminder, Stop};
+use parking_lot::Mutex;
 
 use crate::acl::missing_acl;
 use crate::destination::{TargetCluster, Topic, sizes};
 use crate::error_class::{ErrorClass, classify};
 use crate::ffi::{Client, Code, Error, ProducerRecord, TransactionError};
+use crate::first_records::FirstRecords;
 use crate::group_offsets::TransactionOffsets;
 use crate::producer_properties::for_producing;
 use crate::watchdog::Watchdog;
@@ -34,6 +36,9 @@ pub struct Message<'a> {
 pub struct Producer {
     client: Arc<Client>,
     watchdog: Watchdog,
+    /// `None` with transactions. They are aborted if a first batch is in doubt, so they need not
+    /// wait for it.
+    first_records: Option<Mutex<FirstRecords>>,
     brokers: String,
     stop: Stop,
 }
@@ -53,6 +58,7 @@ impl Producer {
         let producer = Self {
             client: client.into(),
             watchdog: Watchdog::default(),
+            first_records: transactional_id.is_none().then(Mutex::default),
             brokers: destination.settings.brokers.join(","),
             stop: destination.stop.clone(),
         };
@@ -147,6 +153,12 @@ impl Producer {
             value,
             timestamp_ms,
         } = message;
+        if let (Some(first), Ok(partition)) = (&self.first_records, usize::try_from(partition)) {
+            let needs_flush = first.lock().needs_flush(&topic.name, partition);
+            if needs_flush {
+                self.flush()?;
+            }
+        }
         let produce = || {
             self.client.produce(ProducerRecord {
                 topic: &topic.c_name,
@@ -187,9 +199,13 @@ impl Producer {
             let is_flushed = self.client.flush(POLL_TIMEOUT);
             is_flushed || self.client.delivery_failure().is_some()
         })?;
-        self.client
-            .delivery_failure()
-            .map_or(Ok(()), |error| Err(self.connector_error(&error)))
+        if let Some(error) = self.client.delivery_failure() {
+            return Err(self.connector_error(&error));
+        }
+        if let Some(first) = &self.first_records {
+            first.lock().note_flush();
+        }
+        Ok(())
     }
 
     /// librdkafka ignores the timeout while it looks for the group's coordinator, and if a broker

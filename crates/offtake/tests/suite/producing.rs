@@ -114,6 +114,46 @@ fn through_a_lossy_network_a_plain_producer_repeats_and_ours_neither_repeats_nor
     assert_eq!(between_clusters, EXACTLY_ONCE);
 }
 
+#[test]
+fn a_refused_first_batch_is_not_lost_behind_the_second() {
+    const PRODUCE: i16 = 0;
+    static IS_ARMED: AtomicBool = AtomicBool::new(false);
+    // Kafka knows no topic of the changed name, and answers as it does while one is being created.
+    let proxy = KafkaProxy::editing(|api, request| {
+        let find = |part: &[u8]| request.windows(part.len()).position(|bytes| bytes == part);
+        let (name, positions) = (find(b"-new")?, find(b"_offtake-positions"));
+        if api == PRODUCE && positions.is_none() && IS_ARMED.swap(false, Ordering::Relaxed) {
+            request[name] = b'_';
+            // For librdkafka to send more, which it does while under five records are in flight.
+            std::thread::sleep(Duration::from_millis(500));
+        }
+        None
+    });
+    let kafka = Kafka::start(&proxy.settings, &["-Xmx256m", "-XX:TieredStopAtLevel=1"]);
+    let brokers = &proxy.address;
+    let verdicts = ["produce", "at-least-once", "exactly-once"].map(|way| {
+        let scene = Scene::on(&kafka, 1, &[]);
+        scene.feed(100);
+        kafka.create_topic(&format!("{}-new", scene.topic), 1, &[]);
+        IS_ARMED.store(true, Ordering::Relaxed);
+        if way == "produce" {
+            let input: String = (0..100).map(|number| record(0, number) + "\n").collect();
+            let words = format!("produce $TOPIC-new --brokers {brokers} -X batch.num.messages=2");
+            tool(&scene, &words, input).expect(0);
+        } else {
+            let sink = format!(
+                "kind: kafka, brokers: '{brokers}', topic: $TOPIC-new, properties: \
+                 {{batch.num.messages: 2}}"
+            );
+            scene.pipeline("", &sink, &format!("delivery: {way}"));
+            scene.load();
+        }
+        assert!(!IS_ARMED.load(Ordering::Relaxed));
+        scene.judge(&read(&kafka, &scene, "new", "%s"))
+    });
+    assert_eq!(verdicts, [EXACTLY_ONCE; 3]);
+}
+
 fn copy_through_kills_and_a_frozen_twin(source: &str) -> Process {
     let scene = Scene::new(3);
     scene.pipeline(

@@ -1,6 +1,7 @@
 //! A librdkafka handle, its events and what it has heard from brokers.
 
 use std::mem::ManuallyDrop;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -177,6 +178,14 @@ impl Client {
         }
         if let Some(error) = self.relay().and_then(Relay::take_error) {
             self.note_connection_error(error.into());
+        }
+        let unconfirmed = &self.stats().has_unconfirmed_record;
+        if unconfirmed.swap(false, Ordering::SeqCst) {
+            self.delivery_error.lock().get_or_insert(Error {
+                code: Code::RD_KAFKA_RESP_ERR__INCONSISTENT,
+                text: "it has stored a later batch of a partition, and perhaps not an earlier one"
+                    .to_owned(),
+            });
         }
     }
 

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int, c_void};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
@@ -19,6 +19,8 @@ pub(super) struct ConnectionStats {
     /// The addresses that the cluster has named, each with whether a connection to it was ever
     /// made.
     pub reached: Mutex<BTreeMap<String, bool>>,
+    /// Whether librdkafka has called a record delivered only because a later batch was.
+    pub has_unconfirmed_record: AtomicBool,
 }
 
 /// # Safety
@@ -35,6 +37,12 @@ pub(super) unsafe extern "C" fn on_new(
             client,
             c"offtake".as_ptr(),
             Some(on_state),
+            stats,
+        );
+        sys::rd_kafka_interceptor_add_on_acknowledgement(
+            client,
+            c"offtake".as_ptr(),
+            Some(on_acknowledgement),
             stats,
         );
         sys::rd_kafka_interceptor_add_on_response_received(
@@ -67,6 +75,26 @@ unsafe extern "C" fn on_state(
     if broker_id >= 0 && !["INIT", "DOWN"].contains(&state.as_str()) {
         let mut reached = stats.reached.lock();
         *reached.entry(format!("{host}:{port}")).or_default() |= !state.ends_with("CONNECT");
+    }
+    Code::RD_KAFKA_RESP_ERR_NO_ERROR
+}
+
+unsafe extern "C" fn on_acknowledgement(
+    _: *mut sys::rd_kafka_t,
+    record: *mut sys::rd_kafka_message_t,
+    stats: *mut c_void,
+) -> Code {
+    // SAFETY: promised to `on_new`. The record is live during the call.
+    let (stats, code, broker_id) = unsafe {
+        (
+            &*stats.cast::<ConnectionStats>(),
+            (*record).err,
+            sys::rd_kafka_message_broker_id(record),
+        )
+    };
+    // Only the answer to its own batch gives a record a broker.
+    if code == Code::RD_KAFKA_RESP_ERR_NO_ERROR && broker_id < 0 {
+        stats.has_unconfirmed_record.store(true, Ordering::SeqCst);
     }
     Code::RD_KAFKA_RESP_ERR_NO_ERROR
 }
