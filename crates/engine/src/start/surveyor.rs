@@ -368,7 +368,15 @@ impl Surveyor {
                     positions: positions.clone(),
                 })
             };
-            if let Some(claimed) = self.claimed.as_ref().filter(|claimed| !claimed.is_empty()) {
+            // A restore also takes away the partitions that came after the backup, with their rows.
+            let is_restored = |claimed: &Positions| {
+                self.store == Store::Sink
+                    && own.positions.iter().any(|(each, now)| {
+                        claimed.get(each).is_some_and(|had| now.offset < had.offset)
+                    })
+            };
+            let claimed = self.claimed.as_ref();
+            if let Some(claimed) = claimed.filter(|it| !it.is_empty() && !is_restored(it)) {
                 own.trace = trace("this process has had one", claimed);
             } else if has_noted_positions {
                 own.trace = trace(

@@ -32,6 +32,30 @@ fn a_topic_that_appeared_after_the_backup_is_loaded_again() {
 }
 
 #[test]
+fn a_partition_that_appeared_after_the_backup_is_loaded_again_by_a_process_that_runs_on() {
+    for source in ["", "group: $TOPIC"] {
+        let scene = Scene::with_table(1, NUMBERED);
+        scene.pipeline(source, POSTGRES, "");
+        scene.feed(10);
+        scene.load();
+        let backup = scene.db().back_up();
+        scene.grow(2);
+        scene.feed(10);
+        scene.load();
+        let mut running = scene.start_reading();
+        running.signal("STOP");
+        scene.db().restore(&backup);
+        running.signal("CONT");
+        scene.feed(10);
+        wait_until("all is loaded again", || {
+            assert!(!running.has_ended(), "{}", running.log());
+            scene.db().count("t") == scene.total_sent()
+        });
+        scene.expect_exactly_once();
+    }
+}
+
+#[test]
 fn a_restore_to_before_the_first_start_never_skips_to_the_groups_copy_or_to_another_sink() {
     let scene = Scene::with_table(2, NUMBERED);
     scene.pipeline("group: $TOPIC", POSTGRES, "");
