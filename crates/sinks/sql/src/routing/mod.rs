@@ -18,7 +18,7 @@ use crate::creation;
 use crate::database::Database;
 use crate::name::Name;
 use crate::settings::{TargetSettings, TopicDots, targets_of};
-use crate::table::{Answer, Table};
+use crate::table::Answer;
 
 pub struct Route {
     pub name: Name,
@@ -177,8 +177,10 @@ pub fn find_beside<D: Database>(
                 };
                 if !route.was_known
                     && route.bad_name.is_none()
-                    && let (name, Some(table)) = look_up(database, settings, route.name.clone())?
+                    && let Some((name, signature)) =
+                        resolve(database, settings, route.name.clone())?
                 {
+                    let table = database.table(&name, signature)?;
                     route.name = name;
                     route.bound =
                         Some(BoundTable::new(database, table, settings, is_staged)?.into());
@@ -313,17 +315,6 @@ fn look_up_all<'p, D: Database>(
         }
     }
     Ok(found)
-}
-
-fn look_up<D: Database>(
-    database: &mut D,
-    settings: &TargetSettings,
-    name: Name,
-) -> Outcome<(Name, Option<Table>)> {
-    match resolve(database, settings, name.clone())? {
-        Some((name, signature)) => Ok((name.clone(), Some(database.table(&name, signature)?))),
-        None => Ok((name, None)),
-    }
 }
 
 /// The name that the database has for it, with its signature.
