@@ -3,29 +3,20 @@
 import itertools
 import json
 import os
-import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient
-from measure import WORK, Cost, brokers, cpu_seconds, fresh_folder, peak_mib, running
+from measure import WORK, Cost, brokers, cpu_seconds, fresh_folder, peak_mib, running, wait_until
 
 TOOLS = Path("target/tools").resolve()
 WORKER_FILE, CONNECTOR_FILE = WORK / "worker.properties", WORK / "connector.json"
 NUMBERS = itertools.count()
 
 Connector = Mapping[str, object]
-
-
-def wait_until(what: str, is_so: Callable[[], bool], every: float = 0.1) -> None:
-    deadline = time.monotonic() + 1800
-    while not is_so():
-        if time.monotonic() > deadline:
-            sys.exit(f"gave up waiting until {what}")
-        time.sleep(every)
 
 
 def write_files(plugins: str, connector: Connector) -> None:

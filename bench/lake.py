@@ -12,7 +12,7 @@ from pathlib import Path
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import pyarrow.fs
-from kafka_connect import TOOLS, connect, has_partitions, wait_until
+from kafka_connect import TOOLS, connect, has_partitions
 from measure import (
     WORK,
     Cost,
@@ -29,6 +29,7 @@ from measure import (
     timed,
     topic_of,
     verify,
+    wait_until,
 )
 from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.schema import Schema

@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import cache, partial
@@ -58,16 +58,28 @@ def sql(statements: str) -> list[tuple[object, ...]]:
         return cursor.fetchall() if cursor.description else []
 
 
+def wait_until(what: str, is_so: Callable[[], bool], every: float = 0.1) -> None:
+    deadline = time.monotonic() + 1800
+    while not is_so():
+        if time.monotonic() > deadline:
+            sys.exit(f"gave up waiting until {what}")
+        time.sleep(every)
+
+
 def create_topic(name: str, partitions: int = 8) -> str:
     admin = AdminClient({"bootstrap.servers": brokers()})
     admin.create_topics([NewTopic(name, partitions)])[name].result()
     # kcat has been seen to lose a record without a word when it wrote to partitions that were still being made.
-    for _ in range(600):
-        with suppress(KafkaException):
-            records_in(name, partitions)
-            return name
-        time.sleep(0.1)
-    sys.exit(f"some partition of {name} has no leader")
+    wait_until(f"each partition of {name} has a leader", partial(has_leaders, name, partitions))
+    return name
+
+
+def has_leaders(topic: str, partitions: int) -> bool:
+    try:
+        records_in(topic, partitions)
+    except KafkaException:
+        return False
+    return True
 
 
 def topic_of(lines: Path, partitions: int = 8, codec: str = "lz4") -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from confluent_kafka import Consumer, TopicPartition
-from kafka_connect import connect, jdbc_connector, timed_sink, wait_until
+from kafka_connect import connect, jdbc_connector, timed_sink
 from measure import (
     Cost,
     Scale,
@@ -19,6 +19,7 @@ from measure import (
     target,
     timed,
     verify,
+    wait_until,
 )
 
 TABLES = ["pgbench_accounts", "pgbench_branches", "pgbench_tellers", "pgbench_history"]
@@ -65,7 +66,7 @@ def capture(port: str, transactions: int) -> int:
         wait_until("Debezium streams", lambda: psql(port, "SELECT count(*) FROM pg_stat_replication") == "1")
         subprocess.run(["pgbench", "-p", port, "-n", "-t", str(transactions)], capture_output=True, check=True)
         wait_until("the topics exist", lambda: set(TOPICS) <= set(consumer.list_topics().topics))
-        wait_until("all is captured", lambda: sum(records_in(topic, 2) for topic in TOPICS) == events)
+        wait_until("all is captured", lambda: sum(records_in(topic, 2) for topic in TOPICS) == events, every=2)
     return events
 
 

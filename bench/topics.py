@@ -51,7 +51,8 @@ def kcat_to(topic: str) -> str:
 
 
 def copy_movers(scale: Scale) -> Movers:
-    count, lines = scale.events, workload.json_lines(scale.events)
+    count = scale.events // 4
+    lines = workload.json_lines(count)
     fresh_folder()
 
     def pipe(topic: str) -> Command:
@@ -108,7 +109,8 @@ def handler(name: str, body: str) -> list[object]:
 
 
 def python_movers(scale: Scale) -> Movers:
-    count, lines = scale.events, workload.json_lines(scale.events)
+    count = scale.events // 4
+    lines = workload.json_lines(count)
     trivial, slow = handler("trivial.py", "return data"), handler("slow.py", "time.sleep(0.005); return data")
     fresh_folder()
 
@@ -137,7 +139,8 @@ def python(scale: Scale) -> None:
 
 
 def jq_movers(scale: Scale) -> Movers:
-    count, lines = scale.events, workload.json_lines(scale.events)
+    count = scale.events // 4
+    lines = workload.json_lines(count)
     kept: list[int] = []
 
     def counted(command: Command) -> Cost:

@@ -30,12 +30,13 @@ def hand_tuned(lines: Path, count: int) -> tuple[Command, list[Path]]:
     def make(path: Path) -> None:
         folder.mkdir(exist_ok=True)
         postgres.load_by_postgres(lines)
+        sql("CREATE INDEX ON events (ts)")
         script = ["SET work_mem = '64MB'; CREATE TEMP TABLE staged (LIKE events) ON COMMIT DELETE ROWS;"]
         for file, start in zip(files, itertools.count(0, BATCH)):
             # Each event is later than the one before, so `ts` gives their order.
-            batch = f"SELECT * FROM events OFFSET {start} LIMIT {BATCH}"
-            export = ["psql", "-Xq", "-cSET synchronize_seqscans = off; SET max_parallel_workers_per_gather = 0"]
-            subprocess.run([*export, f"-c\\copy ({batch}) TO '{file}' WITH (FORMAT binary)"], check=True)
+            since = workload.FIRST_TIME + start * workload.TIME_STEP
+            batch = f"SELECT * FROM events WHERE ts >= '{since}Z' ORDER BY ts LIMIT {BATCH}"
+            subprocess.run(["psql", "-Xqc", f"\\copy ({batch}) TO '{file}' WITH (FORMAT binary)"], check=True)
             script += [
                 f"BEGIN;\n\\copy staged FROM '{file}' WITH (FORMAT binary)",
                 "INSERT INTO events SELECT DISTINCT ON (id) * FROM staged ORDER BY id, ts DESC",

@@ -20,6 +20,7 @@ COLUMNS = {
 }
 TABLE = f"events ({', '.join(f'{name} {kind}' for name, kind in COLUMNS.items())})"
 CACHE = Path("target/bench")
+FIRST_TIME, TIME_STEP = datetime(2026, 1, 1, microsecond=1), timedelta(microseconds=1237)
 
 # Each field's value as JSON text.
 Event = dict[str, str]
@@ -30,7 +31,7 @@ def events(count: int) -> Iterator[Event]:
     kinds = [json.dumps(kind) for kind in ["view", "click", "cart", "purchase", "refund"]]
     countries = [json.dumps(country) for country in ["DE", "US", "JP", "BR", "IN", "FR", "NG", "AU"]]
     notes = 3 * ["null"] + 6 * ['"left at the front desk"'] + [r'"said \"fragile\"\nhandle with care, café"']
-    time, step = datetime(2026, 1, 1, microsecond=1), timedelta(microseconds=1237)
+    time = FIRST_TIME
     for number in range(count):
         yield {
             "id": str(number),
@@ -44,7 +45,7 @@ def events(count: int) -> Iterator[Event]:
             "url": f'"https://shop.example/p/{draw.getrandbits(64):016x}"',
             "note": draw.choice(notes),
         }
-        time += step
+        time += TIME_STEP
 
 
 def clean(event: Event, _: random.Random) -> Event:
