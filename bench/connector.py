@@ -1,7 +1,6 @@
 """A JDBC connector with three transforms, run by Offtake and by Kafka Connect, beside a pipeline without any."""
 
 import json
-import os
 import random
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +10,7 @@ import workload
 from confluent_kafka import TopicPartition
 from formats import topic_in
 from kafka_connect import CONNECTOR_FILE, WORKER_FILE, Connector, jdbc_connector, timed_sink, write_files
-from measure import OFFTAKE, Cost, Scale, pipeline, race, read_into_cache, target, timed, verify
+from measure import OFFTAKE, Cost, Scale, in_cache, pipeline, race, target, timed, verify
 
 CONNECT_TYPES: dict[str, dict[str, object]] = {
     "id": {"type": "int64"},
@@ -61,7 +60,7 @@ def connector(scale: Scale) -> None:
     def load(mover: Callable[[], Cost], table: str, expected_lines: Path) -> Cost:
         expected = postgres.expected_digest(expected_lines)
         postgres.fresh_tables(table)
-        read_into_cache(*Path(os.environ["KAFKA_DATA"]).glob(f"{topic}-*/*.log"))
+        in_cache(topic)
         cost = mover()
         verify("the table", postgres.digest(), expected)
         return cost

@@ -9,7 +9,7 @@ from pathlib import Path
 import postgres
 import workload
 from confluent_kafka import Producer
-from measure import Cost, Movers, Scale, brokers, create_topic, pipeline, race, target
+from measure import Cost, Movers, Scale, brokers, create_topic, in_cache, pipeline, race, records_in, target, verify
 
 AVRO_TYPES = {
     "id": "long",
@@ -69,9 +69,13 @@ def topic_in(encode: Callable[[bytes], bytes], lines: Path) -> str:
     settings = {"compression.type": "lz4", "linger.ms": 100, "queue.buffering.max.messages": 0}
     producer = Producer({"bootstrap.servers": brokers(), **settings})
     with lines.open("rb") as events:
-        for line in events:
+        for count, line in enumerate(events, 1):
             producer.produce(topic, encode(line))
+            # The producer holds each record until it is asked for its report, and refuses more past 1 GiB.
+            if count % 100_000 == 0:
+                producer.flush()
     producer.flush()
+    verify(f"the count of records in {topic}", records_in(topic, 8), count)
     return topic
 
 
@@ -82,7 +86,7 @@ def formats_movers(scale: Scale) -> Movers:
     schema_file = workload.cached("event.avsc", lambda path: path.write_text(schema)).resolve()
 
     def load(encode: Callable[[bytes], bytes], reading: object) -> Cost:
-        command = pipeline(topic_in(encode, lines), postgres.SINK, format=reading)
+        command = pipeline(in_cache(topic_in(encode, lines)), postgres.SINK, format=reading)
         return postgres.load([*command, "--until-end"], lines, count)
 
     return {

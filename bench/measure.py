@@ -84,7 +84,10 @@ def has_leaders(topic: str, partitions: int) -> bool:
 
 def topic_of(lines: Path, partitions: int = 8, codec: str = "lz4") -> str:
     """A topic that holds the lines of a file, with its log in the page cache."""
-    topic = fill_topic(lines, partitions, codec)
+    return in_cache(fill_topic(lines, partitions, codec))
+
+
+def in_cache(topic: str) -> str:
     read_into_cache(*Path(os.environ["KAFKA_DATA"]).glob(f"{topic}-*/*.log"))
     return topic
 
