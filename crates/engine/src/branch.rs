@@ -87,6 +87,10 @@ impl PositionStore for Branch {
         self.store()?.is_target_empty(partitions)
     }
 
+    fn check_output(&mut self, positions: &Positions) -> Outcome {
+        self.store()?.check_output(positions)
+    }
+
     fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions> {
         self.ahead.clear();
         self.positions = self.store()?.claim(seeds, mine)?;

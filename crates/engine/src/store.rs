@@ -166,6 +166,12 @@ pub trait PositionStore: Send {
         Ok(false)
     }
 
+    /// Fails, as a run would, if a table or topic that these positions say was written is gone. It
+    /// changes nothing.
+    fn check_output(&mut self, _positions: &Positions) -> Outcome {
+        Ok(())
+    }
+
     /// Saves each of `seeds` that has no position yet, takes `mine` from whoever had them, and
     /// returns their positions.
     fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions>;

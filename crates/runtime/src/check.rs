@@ -8,7 +8,7 @@ use offtake_local::disk;
 use offtake_sink::SinkContext;
 
 use crate::input::Input;
-use crate::offsets::survey;
+use crate::offsets::{lost_output, survey};
 use crate::schemas::Schemas;
 use crate::stores::{retry_briefly, with_stores};
 use crate::wiring::{dead_letter_topic_at_source, read_only_plan, read_only_source};
@@ -202,7 +202,9 @@ impl Pipeline {
     fn check_positions(&self, inspection: &mut RawInspection) -> Option<Surveyed> {
         let surveyed = with_stores(&self.plan, |stores| {
             let survey = survey(stores)?;
-            let partitions = offsets::describe(&survey, stores.source)?;
+            // The check of the sink gives its error.
+            let is_output_gone = lost_output(&survey, stores)?.is_some();
+            let partitions = offsets::describe(&survey, stores.source, is_output_gone)?;
             Ok((survey, stores.surveyor.set_numbers().to_vec(), partitions))
         });
         let (survey, numbers, partitions) = surveyed

@@ -99,11 +99,7 @@ fn a_table_that_is_lost_is_not_created_again() {
     scene.sql("DROP TABLE t");
     scene.feed(1);
     running.wait().expect(3).says("table t is gone");
-    scene
-        .run("run --until-end")
-        .expect(3)
-        .says("table t is gone");
-    scene.run("offsets reset --to earliest").expect(0);
+    scene.expect_lost_output("table t is gone");
     scene.load().says("3 rows");
 }
 

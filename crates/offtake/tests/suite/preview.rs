@@ -37,6 +37,15 @@ fn rows(exit: &Exit) -> Value {
 }
 
 #[test]
+fn a_missing_value_is_named_by_its_path() {
+    let scene = Scene::with_table(1, "CREATE TABLE t (n int, customer int NOT NULL)");
+    let keys = format!("sink: {{{POSTGRES}, columns: {{customer: .buyer.id}}}}");
+    let report = preview(&scene, &keys, "--strict", r#"{"n": 1, "buyer": {}}"#).expect(1);
+    let error = "field .buyer.id is absent or null, but column customer (integer) is NOT NULL";
+    assert!(report.stdout.contains(error), "{}", report.stdout);
+}
+
+#[test]
 fn every_sink_shows_its_output_and_strict_fails_on_a_bad_line() {
     let scene = Scene::new(1);
     let line = json!({"text": r#"{"n":1}"#});

@@ -215,6 +215,19 @@ fn topic_to_topic_is_exactly_once_in_a_group() {
 }
 
 #[test]
+fn a_topic_that_is_lost_is_not_created_again() {
+    let scene = Scene::new(1);
+    scene.pipeline("", TOPIC, "");
+    scene.feed(2);
+    scene.load();
+    let out = format!("{}-out", scene.topic);
+    scene.kafka.delete_topic(&out);
+    scene.expect_lost_output(&format!("topic {out} is gone"));
+    scene.load();
+    assert_eq!(scene.judge(&output(&scene, "%s")), EXACTLY_ONCE);
+}
+
+#[test]
 fn each_delivery_mode_does_as_it_says_after_a_crash() {
     let modes = [
         ("exactly-once", EXACTLY_ONCE),

@@ -350,6 +350,18 @@ impl<'a> Scene<'a> {
         });
     }
 
+    /// A run and the commands that foretell one must all stop with `message`. Then this resets the
+    /// positions, as the message advises.
+    #[track_caller]
+    pub fn expect_lost_output(&self, message: &str) {
+        self.run("run --until-end").expect(3).says(message);
+        self.run("check --connect").expect(3).says(message);
+        self.run("offsets show").expect(0).says(message);
+        assert_eq!(self.column("show", "partitions", "decision"), r#""stop""#);
+        self.run("offsets reset --to earliest").expect(0);
+        assert_eq!(self.column("show", "partitions", "decision"), r#""go-on""#);
+    }
+
     /// Waits for table `t` to fill, and expects each record once, in order, and no dead letter.
     #[track_caller]
     pub fn expect_exactly_once(&self) {

@@ -18,7 +18,7 @@ pub use self::changes::ResetLine;
 pub use self::import::is_valid_offsets_report;
 pub(crate) use self::rename::{read_sets, rename, under_former_name};
 pub use self::reset::{Reset, ResetTarget};
-pub(crate) use self::survey::survey;
+pub(crate) use self::survey::{lost_output, survey};
 use crate::stores::with_stores;
 use crate::{Failure, Pipeline};
 
@@ -99,7 +99,11 @@ impl PartitionOffsets {
 
 /// Of several sinks, one that stops or waits decides, and otherwise the one that is furthest
 /// behind.
-pub(crate) fn describe(survey: &Survey, source: &mut dyn Source) -> Outcome<Vec<PartitionOffsets>> {
+pub(crate) fn describe(
+    survey: &Survey,
+    source: &mut dyn Source,
+    is_output_gone: bool,
+) -> Outcome<Vec<PartitionOffsets>> {
     let (saved, ends) = (
         survey.positions(),
         source.locate(&survey.partitions, Start::Latest)?,
@@ -117,6 +121,11 @@ pub(crate) fn describe(survey: &Survey, source: &mut dyn Source) -> Outcome<Vec<
         .sinks
         .iter()
         .any(|sink| sink.saved.other_target.is_some());
+    let problem_of_all = if is_retargeted {
+        Some("the positions belong to another target")
+    } else {
+        is_output_gone.then_some("the output is gone")
+    };
     let line = |partition: &Partition| {
         let of_sinks = survey
             .sinks
@@ -163,10 +172,9 @@ pub(crate) fn describe(survey: &Survey, source: &mut dyn Source) -> Outcome<Vec<
             .map(|group| group.position.offset),
             reason: decision.explanation(&survey.group.name),
         };
-        let problem = "the positions belong to another target";
-        if !is_retargeted {
+        let Some(problem) = problem_of_all else {
             return Some(line);
-        }
+        };
         Some(PartitionOffsets {
             problem: Some(problem),
             decision: "stop",
@@ -195,10 +203,11 @@ impl Pipeline {
                 .warnings()
                 .iter()
                 .for_each(|warning| tracing::warn!(pipeline = self.name(), "{warning}"));
-            if let Some(failure) = survey.failure() {
+            let lost = lost_output(&survey, stores)?;
+            if let Some(failure) = survey.failure().or(lost.clone()) {
                 tracing::warn!(pipeline = self.name(), "a run would stop: {failure}");
             }
-            describe(&survey, stores.source)
+            describe(&survey, stores.source, lost.is_some())
         })
         .map_err(Failure::from)
     }

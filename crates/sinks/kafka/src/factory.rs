@@ -115,11 +115,11 @@ impl SinkFactory for TopicFactory {
     fn check(
         &self,
         context: SinkContext,
-        _saved: &Positions,
+        saved: &Positions,
         partitions: &[Partition],
     ) -> Outcome<CheckReport> {
         Ok(CheckReport {
-            findings: self.sink(context)?.inspect(partitions)?,
+            findings: self.sink(context)?.inspect(saved, partitions)?,
             warnings: Vec::new(),
         })
     }

@@ -1,6 +1,8 @@
 //! Which topic the records of each source partition go to. Missing topics are created here, before
 //! anything is sent.
 
+use std::collections::BTreeSet;
+
 use offtake_core::{
     DeadLetters, ErrorKind, FatalError, Partitioner, Positions, SourceSettings, Template,
     TopicSelection,
@@ -112,6 +114,21 @@ impl Router {
             routes.dead_letters = Some(letter_topic::find_or_create(destination, name)?);
         }
         Ok(routes)
+    }
+
+    /// Fails if a topic that has had records is gone.
+    pub fn check_not_lost(&self, destination: &TargetCluster, positions: &Positions) -> Outcome {
+        let written: BTreeSet<_> = positions
+            .iter()
+            .filter(|(_, at)| at.delivered)
+            .map(|(partition, _)| self.topic_for(&partition.topic))
+            .collect();
+        for name in written {
+            if destination.find(&name)?.is_none() {
+                return Err(self.deleted_topic_error(&name, positions).into());
+            }
+        }
+        Ok(())
     }
 
     fn check_no_loop(

@@ -69,7 +69,7 @@ impl TopicSink {
     }
 
     /// Says what a run would find for these partitions, and changes nothing.
-    pub fn inspect(&self, partitions: &[Partition]) -> Outcome<Vec<String>> {
+    pub fn inspect(&self, saved: &Positions, partitions: &[Partition]) -> Outcome<Vec<String>> {
         let admin = Admin::new(&self.settings.producer)?;
         if let Some(name) = &self.router.dead_letter_topic {
             admin.check_access(&RequiredAcl::WriteTopic(name))?;
@@ -83,6 +83,8 @@ impl TopicSink {
         for source in partitions.chunk_by(|one, next| one.topic == next.topic) {
             findings.push(self.inspect_topic(&admin, &self.router.topic_for(&source[0].topic))?);
         }
+        self.router
+            .check_not_lost(&self.writer.destination, saved)?;
         if let Some(id) = self.writer.transactional_id() {
             findings.push(format!(
                 "under ACLs it needs Write on transactional ids that start with `{}`; trying that \

@@ -179,6 +179,11 @@ impl PositionStore for TopicSink {
         Ok(true)
     }
 
+    fn check_output(&mut self, positions: &Positions) -> Outcome {
+        self.router
+            .check_not_lost(&self.writer.destination, positions)
+    }
+
     fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions> {
         // On a first start: so that no position is saved for a target that will not do, and so that
         // a new topic is sized for all partitions and not for one member's.

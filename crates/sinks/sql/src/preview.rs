@@ -14,7 +14,7 @@ use crate::routing::{self, BoundTable};
 use crate::settings::Mode;
 use crate::sink::TableSink;
 use crate::staging::Staging;
-use crate::table::{Answer, RowRef, Table};
+use crate::table::{Answer, RowRef};
 use crate::writing::rows_by_route;
 
 impl<D: Database> TableSink<D> {
@@ -176,7 +176,7 @@ pub fn tables<D: Database>(
         // have it.
         let lacking: Vec<_> = rows
             .iter()
-            .filter_map(|row| lacking_value(&bound.table, staging, row))
+            .filter_map(|row| lacking_value(bound, staging, row))
             .collect();
         if !lacking.is_empty() && plan.settings(route).changes.mode == Mode::Insert {
             return Err(ConnectorError::BadRecords(lacking));
@@ -204,19 +204,20 @@ pub fn tables<D: Database>(
     Ok(tables)
 }
 
-fn lacking_value(table: &Table, staging: &Staging, row: &PreviewRow) -> Option<BadRecord> {
+fn lacking_value(bound: &BoundTable, staging: &Staging, row: &PreviewRow) -> Option<BadRecord> {
     let columns = staging
         .staged
         .columns()
-        .filter_map(|column| table.columns.get(column.table_index?));
+        .filter_map(|staged| Some((bound.table.columns.get(staged.table_index?)?, staged.field)));
     let mut cells = columns.zip(&row.cells).filter(|_| !row.is_delete);
-    let (column, _) = cells.find(|(column, cell)| {
+    let ((column, field), _) = cells.find(|((column, _), cell)| {
         cell.is_none() && column.is_required && matches!(column.absent, Absent::Null)
     })?;
-    let error = format!(
-        "the record gives no value for column {}, which is NOT NULL",
-        column.described
-    );
+    let lack = match field {
+        Some(field) => format!("field {} is absent or null", bound.mapping.source(field)),
+        None => "the expression gives NULL".into(),
+    };
+    let error = format!("{lack}, but column {} is NOT NULL", column.described);
     Some(BadRecord {
         part: 0,
         record: row.record,

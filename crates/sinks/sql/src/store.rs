@@ -78,6 +78,11 @@ impl<D: Database> PositionStore for TableSink<D> {
         Ok(!may_have_rows)
     }
 
+    fn check_output(&mut self, positions: &Positions) -> Outcome {
+        let (targets, topics) = (self.settings.targets.clone(), self.topics.clone());
+        self.look(|_, database| routing::check_not_lost(database, &targets, &topics, positions))
+    }
+
     fn claim(&mut self, seeds: &Positions, mine: &[Partition]) -> Outcome<Positions> {
         self.with_positions(|position_table, database| position_table.claim(database, seeds, mine))
     }
